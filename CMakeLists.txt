@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.22)
+project(dsec VERSION 0.1.0 LANGUAGES C)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
+endif()
+option(DSEC_WERROR "Treat compiler warnings as errors" OFF)
+option(DSEC_TESTS "Build the tests" OFF)
+option(DSEC_BENCH "Build the benchmarks" OFF)
+set(DSEC_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
+
+include(GNUInstallDirs)
+include(cmake/toolchain.cmake)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+# Lowest first: a folder may link only those before it.
+foreach(folder
+    src/base proto src/rpc sdk/c src/agent src/resource src/image src/jail
+    backends backends/container src/node src/front src/cli src/dsecd)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+
+if(DSEC_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(DSEC_BENCH)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,5 @@
+set(sources buffer.c clock.c error.c fd.c file.c log.c memory.c random.c remove.c text.c tree_reader.c tree_writer.c)
+dsec_library(dsec_base ${sources})
+
+dsec_library(dsec_base_bare ${sources})
+set_target_properties(dsec_base_bare PROPERTIES DSEC_BARE ON)

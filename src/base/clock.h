@@ -1,0 +1,10 @@
+#pragma once
+
+#include <stdint.h>
+
+#define NS_PER_US UINT64_C(1000)
+#define NS_PER_MS UINT64_C(1000000)
+#define NS_PER_S UINT64_C(1000000000)
+
+uint64_t clock_monotonic_ns(void);
+int64_t clock_unix_ms(void);

@@ -1,0 +1,7 @@
+/* The one id map that every sandbox and every layer mount uses: ids 0 to IDS_COUNT - 1 inside are IDS_HOST_BASE and up
+ * outside. Writable layers on disk hold the outside ids, so it never changes. */
+#pragma once
+
+enum { IDS_HOST_BASE = 1 << 30, IDS_COUNT = 1 << 30 };
+
+#define IDS_MAP_TEXT "0 1073741824 1073741824"

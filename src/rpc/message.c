@@ -1,0 +1,125 @@
+#include "rpc/message.h"
+
+#include "base/text.h"
+
+#include <grpc/byte_buffer_reader.h>
+
+enum { WIRE_VARINT = 0, WIRE_64_BIT = 1, WIRE_BYTES = 2, WIRE_32_BIT = 5 };
+
+grpc_byte_buffer *rpc_encode(const void *message) {
+    grpc_slice slice = grpc_slice_malloc(protobuf_c_message_get_packed_size(message));
+    protobuf_c_message_pack(message, GRPC_SLICE_START_PTR(slice));
+    grpc_byte_buffer *bytes = grpc_raw_byte_buffer_create(&slice, 1);
+    grpc_slice_unref(slice);
+    return bytes;
+}
+
+static uint64_t take_varint(const uint8_t **at, const uint8_t *end) {
+    uint64_t value = 0;
+    for (unsigned shift = 0; *at < end; shift += 7) {
+        uint8_t byte = *(*at)++;
+        if (shift < 64) value |= (uint64_t)(byte & 0x7f) << shift;
+        if (byte < 0x80) break;
+    }
+    return value;
+}
+
+/* The first string field with bad contents, or NULL. No message type holds itself, so the depth is bounded. */
+static const ProtobufCFieldDescriptor *find_bad_string(const ProtobufCMessageDescriptor *type, const uint8_t *at,
+                                                       const uint8_t *end) {
+    while (at < end) {
+        uint64_t key = take_varint(&at, end);
+        unsigned kind = key & 7;
+        uint64_t size = kind == WIRE_64_BIT ? 8 : kind == WIRE_32_BIT ? 4 : take_varint(&at, end);
+        if (kind == WIRE_VARINT) continue;
+        if (size > (uint64_t)(end - at)) break;
+        const ProtobufCFieldDescriptor *field =
+            kind == WIRE_BYTES ? protobuf_c_message_descriptor_get_field(type, (unsigned)(key >> 3)) : NULL;
+        if (field && field->type == PROTOBUF_C_TYPE_STRING && !text_is_clean(at, size)) return field;
+        if (field && field->type == PROTOBUF_C_TYPE_MESSAGE) {
+            const ProtobufCFieldDescriptor *bad = find_bad_string(field->descriptor, at, at + size);
+            if (bad) return bad;
+        }
+        at += size;
+    }
+    return NULL;
+}
+
+static grpc_slice flatten(grpc_byte_buffer *bytes) {
+    grpc_slice_buffer *parts = &bytes->data.raw.slice_buffer;
+    if (parts->count == 1 && bytes->data.raw.compression == GRPC_COMPRESS_NONE) return grpc_slice_ref(parts->slices[0]);
+    grpc_byte_buffer_reader reader;
+    grpc_byte_buffer_reader_init(&reader, bytes);
+    grpc_slice whole = grpc_byte_buffer_reader_readall(&reader);
+    grpc_byte_buffer_reader_destroy(&reader);
+    return whole;
+}
+
+int rpc_decode(ProtobufCMessage **out, const ProtobufCMessageDescriptor *type, grpc_byte_buffer *bytes,
+               dsec_error *err) {
+    grpc_slice slice = flatten(bytes);
+    const uint8_t *data = GRPC_SLICE_START_PTR(slice);
+    size_t size = GRPC_SLICE_LENGTH(slice);
+    const ProtobufCFieldDescriptor *bad = find_bad_string(type, data, data + size);
+    ProtobufCMessage *message = bad ? NULL : protobuf_c_message_unpack(type, NULL, size, data);
+    grpc_slice_unref(slice);
+    if (bad) return error_set(err, -EINVAL, "\"%s\" in %s must be UTF-8 without NUL", bad->name, type->name);
+    if (!message) return error_set(err, -EINVAL, "the message is not a valid %s", type->name);
+    *out = message;
+    return 0;
+}
+
+grpc_status_code rpc_status_of(int code) {
+    switch (-code) {
+    case 0:
+        return GRPC_STATUS_OK;
+    case EINVAL:
+    case E2BIG:
+    case EFBIG:
+    case ENAMETOOLONG:
+    case ERANGE:
+    case EBADMSG:
+        return GRPC_STATUS_INVALID_ARGUMENT;
+    case ENOENT:
+    case ESRCH:
+        return GRPC_STATUS_NOT_FOUND;
+    case EEXIST:
+        return GRPC_STATUS_ALREADY_EXISTS;
+    case EACCES:
+    case EPERM:
+    case EROFS:
+        return GRPC_STATUS_PERMISSION_DENIED;
+    case ENOKEY:
+        return GRPC_STATUS_UNAUTHENTICATED;
+    case EAGAIN:
+    case ENOSPC:
+    case EDQUOT:
+    case ENOMEM:
+    case EMFILE:
+    case ENFILE:
+        return GRPC_STATUS_RESOURCE_EXHAUSTED;
+    case ESHUTDOWN:
+    case EBUSY:
+    case EISDIR:
+    case ENOTDIR:
+    case ENOTEMPTY:
+    case ELOOP:
+    case ENOEXEC:
+    case ECONNREFUSED:
+        return GRPC_STATUS_FAILED_PRECONDITION;
+    case ECONNRESET:
+    case EPIPE:
+    case EINTR:
+        return GRPC_STATUS_ABORTED;
+    case ECANCELED:
+        return GRPC_STATUS_CANCELLED;
+    case ETIMEDOUT:
+        return GRPC_STATUS_DEADLINE_EXCEEDED;
+    case ENOTSUP:
+        return GRPC_STATUS_UNIMPLEMENTED;
+    case ENOTCONN:
+        return GRPC_STATUS_UNAVAILABLE;
+    default:
+        return GRPC_STATUS_INTERNAL;
+    }
+}

@@ -1,0 +1,63 @@
+/* A gRPC server whose calls arrive on a libuv loop. Everything here is used on the loop's thread, and no function
+ * calls back before it returns. */
+#pragma once
+
+#include "base/error.h"
+
+#include <protobuf-c/protobuf-c.h>
+#include <stdbool.h>
+#include <uv.h>
+
+struct rpc_server;
+struct rpc_call;
+
+struct rpc_method {
+    const char *path; /* "/dsec.v1.Sandboxes/Create" */
+    const ProtobufCMessageDescriptor *request;
+    /* Gets the first request, already authorised and decoded, which lasts until it returns. The handler owns the call
+     * until it passes it to rpc_finish, which it must do exactly once, even after a cancellation. */
+    void (*handle)(struct rpc_call *call, const void *request, void *context);
+    bool open_to_all; /* needs no token */
+};
+
+struct rpc_listener {
+    const char *address;       /* "unix:PATH" or "HOST:PORT" */
+    const char *token;         /* what "authorization: Bearer" must carry; NULL for none */
+    const char *tls_chain_pem; /* with tls_key_pem; NULL for plain text */
+    const char *tls_key_pem;
+};
+
+/* `methods` is a list of tables, each ended by an entry without a path; the list is ended by NULL and is borrowed. */
+int rpc_server_new(struct rpc_server **out, uv_loop_t *loop, const struct rpc_method *const *methods, void *context,
+                   dsec_error *err);
+/* At most twice. Returns the TCP port that was bound, or 0. */
+int rpc_server_listen(struct rpc_server *s, const struct rpc_listener *listener, dsec_error *err);
+/* Cancels every call, and frees the server from the loop once their handlers have finished them. */
+void rpc_server_close(struct rpc_server *s);
+
+/* Any may be NULL. None is called after rpc_finish. */
+struct rpc_events {
+    /* The request that rpc_read asked for, lasting until this returns; NULL if the client will send no more. That
+     * also happens just before a cancellation, so it never means that what came so far is complete. */
+    void (*on_request)(void *owner, const void *request);
+    /* A response has left the queue, which now holds rpc_backlog bytes. */
+    void (*on_sent)(void *owner);
+    /* The client is gone, its deadline has passed, it sent a request that cannot be decoded, or the server is
+     * closing. The owner must still call rpc_finish, now or later. */
+    void (*on_cancel)(void *owner);
+};
+
+void rpc_watch(struct rpc_call *call, const struct rpc_events *events, void *owner);
+/* Asks for one more request. Not asking is how a handler holds back a fast client. Repeats are ignored. */
+void rpc_read(struct rpc_call *call);
+/* Encodes and queues a response. The queue has no bound of its own: streaming handlers watch rpc_backlog. */
+void rpc_send(struct rpc_call *call, const void *response);
+size_t rpc_backlog(const struct rpc_call *call);
+/* Ends the call after the queued responses, with OK if `failure` is NULL. The call is not to be used again. */
+void rpc_finish(struct rpc_call *call, const dsec_error *failure);
+/* A last response and OK, sent together. */
+void rpc_reply(struct rpc_call *call, const void *response);
+/* rpc_finish with a failure described here. */
+void rpc_fail(struct rpc_call *call, int code, const char *format, ...) __attribute__((format(printf, 3, 4)));
+/* Whether a cancellation came from rpc_server_close rather than from the client. */
+bool rpc_server_is_closing(const struct rpc_call *call);
