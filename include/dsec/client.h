@@ -1,0 +1,85 @@
+/* The connection to a daemon, and what every other topic uses. Included by <dsec/dsec.h>, which states the rules. */
+#ifndef DSEC_CLIENT_H
+#define DSEC_CLIENT_H
+
+#include <dsec/error.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+#define DSEC_API extern "C" __attribute__((visibility("default")))
+#else
+#define DSEC_API __attribute__((visibility("default")))
+#endif
+
+typedef struct dsec_client dsec_client;
+typedef struct dsec_queue dsec_queue; /* see <dsec/queue.h> */
+typedef struct dsec_op dsec_op;
+
+/* Bytes of any value. In a result, a NUL that `size` does not count follows them. */
+typedef struct dsec_bytes {
+    const char *data;
+    size_t size;
+} dsec_bytes;
+
+typedef struct dsec_strings {
+    size_t count;
+    const char *const *items;
+} dsec_strings;
+
+/* The library's version, such as "0.1.0". */
+DSEC_API const char *dsec_version(void);
+
+/* Releases a result or an event, with all that it points to. Accepts NULL. Results may outlive their client. */
+DSEC_API void dsec_free(const void *result);
+
+#define DSEC_DEFAULT_HOST "unix:/var/lib/dsec/dsecd.sock"
+
+typedef struct dsec_client_opts {
+    uint32_t size, flags;
+    const char *host;   /* "unix:PATH" or "HOST:PORT". Default: $DSEC_HOST, else DSEC_DEFAULT_HOST */
+    const char *token;  /* sent on TCP only. Default: $DSEC_TOKEN; "" for none */
+    const char *tls_ca; /* TCP only: a PEM file, or "system", turns TLS on. Default: $DSEC_TLS_CA; "" for none */
+    /* The limit on calls that wait for nothing but the daemon: all but create, wait, commands and transfers.
+     * Default two minutes. */
+    uint64_t call_timeout_ms;
+    /* How long a command's broken stream tries to attach again; see <dsec/exec.h>. Default 30 seconds. */
+    uint64_t reattach_ms;
+} dsec_client_opts;
+
+#define DSEC_CLIENT_OPTS_INIT \
+    { sizeof(dsec_client_opts), 0, NULL, NULL, NULL, 0, 0 }
+
+/* Does not connect. Each call connects if it must, so one client serves all threads and outlasts daemon restarts.
+ *
+ * fork(): the parent is never disturbed, and fork followed by exec is always safe. In the child, every call on an
+ * inherited client, queue or op fails with -ECHILD, freeing one does nothing, and results stay valid. The child can
+ * make clients of its own if the parent had none at the moment of the fork; otherwise this fails with -ECHILD too. */
+DSEC_API int dsec_client_new(dsec_client **out, const dsec_client_opts *opts, dsec_error *err);
+/* No call may be in progress, and its queues must have been freed. Sandboxes go on. Accepts NULL. */
+DSEC_API void dsec_client_free(dsec_client *client);
+/* The address in use. It lasts as long as the client. */
+DSEC_API const char *dsec_client_host(const dsec_client *client);
+
+/* Succeeds if the daemon answers its health check, which needs no token. */
+DSEC_API int dsec_ping(dsec_client *client, dsec_error *err);
+
+typedef struct dsec_node {
+    const char *id; /* persistent; every sandbox id starts with it */
+    const char *hostname;
+    const char *version;
+    const char *const *backends;
+    uint32_t sandboxes; /* queued, starting, running or stopping */
+    uint32_t max_sandboxes;
+    uint32_t tearing_down; /* ended, and still being taken apart */
+} dsec_node;
+
+typedef struct dsec_nodes {
+    size_t count;
+    const dsec_node *const *items;
+} dsec_nodes;
+
+DSEC_API int dsec_node_list(dsec_nodes **out, dsec_client *client, dsec_error *err);
+
+#endif

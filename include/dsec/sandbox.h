@@ -1,0 +1,151 @@
+/* The life of a sandbox. Included by <dsec/dsec.h>, which states the rules; <dsec/queue.h> explains _async calls. */
+#ifndef DSEC_SANDBOX_H
+#define DSEC_SANDBOX_H
+
+#include <dsec/client.h>
+
+/* Whose doing an ending was. Only DSEC_BLAME_WORKLOAD may become a reward. */
+typedef enum dsec_blame {
+    DSEC_BLAME_NONE = 0, /* it has not ended */
+    DSEC_BLAME_WORKLOAD = 1,
+    DSEC_BLAME_PLATFORM = 2,
+    DSEC_BLAME_CALLER = 3, /* a kill, a lifetime, or a request for something impossible */
+} dsec_blame;
+
+typedef enum dsec_sandbox_state {
+    DSEC_STATE_QUEUED = 1,
+    DSEC_STATE_STARTING = 2,
+    DSEC_STATE_RUNNING = 3,
+    DSEC_STATE_STOPPING = 4,
+    DSEC_STATE_ENDED = 5,
+} dsec_sandbox_state;
+
+typedef enum dsec_sandbox_cause {
+    DSEC_SANDBOX_NOT_ENDED = 0,
+    DSEC_SANDBOX_KILLED = 1,
+    DSEC_SANDBOX_EXITED = 2, /* its main command ended */
+    DSEC_SANDBOX_EXPIRED = 3,
+    DSEC_SANDBOX_IDLE = 4,
+    DSEC_SANDBOX_LEASE_LOST = 5,
+    DSEC_SANDBOX_DISK_FULL = 6,
+    DSEC_SANDBOX_BROKEN_BY_WORKLOAD = 7,
+    DSEC_SANDBOX_EVICTED = 8,
+    DSEC_SANDBOX_PLATFORM_FAULT = 9,
+    DSEC_SANDBOX_NODE_LOST = 10,
+} dsec_sandbox_cause;
+
+/* Static lower-case names: "workload", "running", "platform_fault". Zero is "none". A newer daemon may send values that
+ * this library does not know, and those are "unknown". */
+DSEC_API const char *dsec_blame_name(dsec_blame blame);
+DSEC_API const char *dsec_sandbox_state_name(dsec_sandbox_state state);
+DSEC_API const char *dsec_sandbox_cause_name(dsec_sandbox_cause cause);
+
+/* A sandbox as it was when the daemon answered. Calls name a sandbox by its id, which any process may use. */
+typedef struct dsec_sandbox {
+    const char *id;
+    const char *node;
+    dsec_sandbox_state state;
+    int64_t created_unix_ms, expires_unix_ms;
+
+    /* As created, with the defaults for backend, memory, processes and lifetime filled in. */
+    const char *image, *backend;
+    const char *const *layers;
+    uint64_t memory_bytes;
+    uint32_t millicpus, max_processes;
+    uint64_t ttl_ms, idle_ms;
+    const char *const *labels;
+    const char *const *env;
+    const char *cwd, *user;
+    const char *const *argv;
+
+    /* Set once the state is DSEC_STATE_ENDED. */
+    dsec_sandbox_cause cause;
+    dsec_blame blame;
+    const char *detail;
+    int64_t ended_unix_ms;
+    int exit_code;          /* the main command's status if the cause is DSEC_SANDBOX_EXITED, and otherwise -1 */
+    dsec_bytes main_output; /* the last 2 KiB that it wrote */
+} dsec_sandbox;
+
+typedef struct dsec_sandboxes {
+    size_t count;
+    const dsec_sandbox *const *items;
+} dsec_sandboxes;
+
+typedef struct dsec_create_opts {
+    uint32_t size, flags;
+    const char *backend;       /* default "container" */
+    const char *const *layers; /* images stacked above the image, lowest first */
+    uint64_t memory_bytes;     /* default 2 GiB */
+    uint32_t millicpus;        /* thousandths of a core. Default: no ceiling */
+    uint32_t max_processes;    /* default 1024 */
+    uint64_t ttl_ms;           /* lifetime once ready. Default one hour */
+    uint64_t idle_ms;          /* ends it after this long with no command, transfer or port stream. Default: never */
+    const char *const *labels;
+    const char *const *env;  /* over the image's */
+    const char *cwd;         /* absolute; made if missing. Default: the image's */
+    const char *user;        /* USER[:GROUP], by name or number. Default: the image's */
+    const char *const *argv; /* a main command: it is exec 1, and the sandbox ends when it does */
+    const char *key;         /* a repeat with this key returns the same sandboxes, so it is safe after any error */
+} dsec_create_opts;
+
+#define DSEC_CREATE_OPTS_INIT \
+    { sizeof(dsec_create_opts), 0, NULL, NULL, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL }
+
+/* Returns once the sandbox is ready. */
+DSEC_API int dsec_sandbox_create(dsec_sandbox **out, dsec_client *client, const char *image,
+                                 const dsec_create_opts *opts, dsec_error *err);
+/* A batch of `count`, at least 1. Gives a DSEC_EVENT_CREATED for each as it becomes ready or fails. DSEC_EVENT_DONE has
+ * an error only if some got no such event. Cancelling abandons those not yet made, unless there is a key. */
+DSEC_API int dsec_sandbox_create_async(dsec_op **out, dsec_queue *queue, void *context, const char *image,
+                                       uint32_t count, const dsec_create_opts *opts, dsec_error *err);
+
+enum { DSEC_LIST_ENDED = 1 << 0 }; /* include ended sandboxes that can still be inspected */
+
+typedef struct dsec_list_opts {
+    uint32_t size, flags;
+    const char *const *labels; /* all must match */
+} dsec_list_opts;
+
+#define DSEC_LIST_OPTS_INIT \
+    { sizeof(dsec_list_opts), 0, NULL }
+
+/* Every match, oldest first. */
+DSEC_API int dsec_sandbox_list(dsec_sandboxes **out, dsec_client *client, const dsec_list_opts *opts, dsec_error *err);
+
+/* The _async forms of inspect, wait and extend put their result in the `sandbox` of DSEC_EVENT_DONE. */
+DSEC_API int dsec_sandbox_inspect(dsec_sandbox **out, dsec_client *client, const char *id, dsec_error *err);
+DSEC_API int dsec_sandbox_inspect_async(dsec_op **out, dsec_queue *queue, void *context, const char *id,
+                                        dsec_error *err);
+
+/* Returns once the sandbox has ended. */
+DSEC_API int dsec_sandbox_wait(dsec_sandbox **out, dsec_client *client, const char *id, dsec_error *err);
+DSEC_API int dsec_sandbox_wait_async(dsec_op **out, dsec_queue *queue, void *context, const char *id, dsec_error *err);
+
+/* Sets the lifetime to `ttl_ms` from now, which may be less than was left. */
+DSEC_API int dsec_sandbox_extend(dsec_sandbox **out, dsec_client *client, const char *id, uint64_t ttl_ms,
+                                 dsec_error *err);
+DSEC_API int dsec_sandbox_extend_async(dsec_op **out, dsec_queue *queue, void *context, const char *id, uint64_t ttl_ms,
+                                       dsec_error *err);
+
+/* Works in any state, even ended, and returns when no process of the workload is left. */
+DSEC_API int dsec_sandbox_kill(dsec_client *client, const char *id, dsec_error *err);
+DSEC_API int dsec_sandbox_kill_async(dsec_op **out, dsec_queue *queue, void *context, const char *id, dsec_error *err);
+
+/* Exactly one field must be given: an empty selection is an error, and never means everything. */
+typedef struct dsec_selection {
+    uint32_t size, flags;
+    const char *const *ids;    /* one unknown id fails the call before anything is done */
+    const char *const *labels; /* all must match */
+} dsec_selection;
+
+#define DSEC_SELECTION_INIT \
+    { sizeof(dsec_selection), 0, NULL, NULL }
+
+/* The result, or the `ids` of DSEC_EVENT_DONE, is every id given; by label, those that had not already ended. */
+DSEC_API int dsec_sandbox_kill_many(dsec_strings **out, dsec_client *client, const dsec_selection *which,
+                                    dsec_error *err);
+DSEC_API int dsec_sandbox_kill_many_async(dsec_op **out, dsec_queue *queue, void *context, const dsec_selection *which,
+                                          dsec_error *err);
+
+#endif
