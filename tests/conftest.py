@@ -1,0 +1,132 @@
+"""Fixtures for the end-to-end tests and the conformance suite. docs/testing.md describes them."""
+
+import contextlib
+import os
+import random
+import shutil
+import signal
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import archives, host, settings  # noqa: E402
+from harness.daemon import DSECD, Daemon  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="add the slow tests")
+
+
+def pytest_configure():
+    if os.geteuid() != 0:
+        raise pytest.UsageError("these tests start dsecd, so they need root: use sudo tests/run")
+    host.isolate()
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call(item):
+    """Fails a test that hangs, so that its daemon is still purged."""
+    mark = item.get_closest_marker("patience")
+    seconds = settings.scaled(mark.args[0] if mark else 180)
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail(f"still running after {seconds:.0f} s"))
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    yield
+    signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+@pytest.fixture(scope="session")
+def scratch_root():
+    """On a real disk, with a path short enough for a socket's name, and open to every user."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    root = Path(tempfile.mkdtemp(prefix="dsec-", dir="/var/tmp"))
+    root.chmod(0o755)
+    yield root
+    shutil.rmtree(root)
+
+
+def new_directory(parent):
+    directory = Path(tempfile.mkdtemp(prefix="", dir=parent))
+    directory.chmod(0o755)
+    return directory
+
+
+@pytest.fixture
+def scratch(scratch_root):
+    """An empty directory that, unlike tmp_path, other users can reach."""
+    directory = new_directory(scratch_root)
+    yield directory
+    shutil.rmtree(directory)
+
+
+@pytest.fixture(scope="session")
+def stock_images(scratch_root):
+    """An image store that holds "base" and "busybox", for other daemons to start from."""
+    assert DSECD.exists(), f"{DSECD} is missing: build it, or set DSEC_BUILD"
+    with contextlib.closing(Daemon(new_directory(scratch_root), images=os.environ.get("DSEC_IMAGES"))) as importer:
+        importer.start()
+        if not importer.client.images.List().images:
+            assert settings.BASE_TAR.exists(), f"{settings.BASE_TAR} is missing: use tests/run, or set DSEC_BASE_TAR"
+            importer.client.import_image("base", settings.BASE_TAR)
+        importer.client.import_image("busybox", archives.archive(*archives.busybox_members()))
+    return importer.state / "images"
+
+
+@pytest.fixture(scope="session")
+def shared_daemon(scratch_root, stock_images):
+    with contextlib.closing(Daemon(new_directory(scratch_root), images=stock_images)) as shared:
+        yield shared.start()
+
+
+@pytest.fixture
+def daemon(shared_daemon):
+    """The daemon that most tests share. Afterwards its sandboxes are killed, and must leave nothing behind."""
+    yield shared_daemon
+    shared_daemon.reset()
+
+
+@pytest.fixture
+def new_daemon(scratch_root, stock_images):
+    """new_daemon(*flags) starts a private daemon, which is purged and checked for leaks after the test."""
+    with contextlib.ExitStack() as cleanup:
+
+        def make(*flags, start=True, images=True, state=None):
+            directory = new_directory(scratch_root)
+            cleanup.callback(shutil.rmtree, directory)
+            private = Daemon(directory, flags, stock_images if images else None, state)
+            cleanup.callback(private.close)
+            return private.start() if start else private
+
+        yield make
+
+
+@pytest.fixture
+def client(daemon):
+    return daemon.client
+
+
+@pytest.fixture
+def dsec(daemon):
+    """dsec("ls", "--json") runs the CLI against the shared daemon."""
+    return daemon.dsec
+
+
+@pytest.fixture
+def sandbox(client):
+    """A running sandbox of the Debian image."""
+    return client.create()
+
+
+@pytest.fixture
+def rng(request):
+    """Seeded by DSEC_SEED and the test's name."""
+    print(f"DSEC_SEED={settings.SEED}")
+    return random.Random(f"{settings.SEED} {request.node.name}")

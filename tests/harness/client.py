@@ -1,0 +1,123 @@
+"""A plain gRPC client of dsec.v1."""
+
+import contextlib
+import functools
+import io
+from types import SimpleNamespace
+
+import grpc
+import pytest
+
+from harness.api import bind_services, pb
+from harness.sandbox import Sandbox, encoded
+from harness.settings import MIB, scaled
+
+
+class CreateFailed(Exception):
+    """One sandbox of a create failed, although the call did not."""
+
+    def __init__(self, error):
+        super().__init__(f"{error.name}: {error.message}")
+        self.error = error
+
+
+def failure_of(error):
+    """The errno name and the message of a failed call."""
+    if isinstance(error, CreateFailed):
+        return error.error.name, error.error.message
+    return dict(error.trailing_metadata() or ()).get("dsec-error"), error.details()
+
+
+@contextlib.contextmanager
+def refused(name, *words):
+    """The block must fail with this errno name (or one of a tuple), in a message that holds each of `words`."""
+    with pytest.raises((grpc.RpcError, CreateFailed)) as caught:
+        yield
+    found, message = failure_of(caught.value)
+    assert found in (name if isinstance(name, tuple) else (name,)), f"{found}: {message}"
+    assert message
+    for word in words:
+        assert word.lower() in message.lower()
+
+
+def spec(image="base", env=(), argv=(), **fields):
+    return pb.SandboxSpec(image=image, env=encoded(env), argv=encoded(argv), **fields)
+
+
+class Client:
+    """Has a connection of its own. Each method of the API is `client.sandboxes.Inspect(id=...)` and so on: it takes the
+    request's fields, or an iterator of requests if it streams them, and has a deadline."""
+
+    def __init__(self, target, token=None, ca=None):
+        options = [
+            ("grpc.use_local_subchannel_pool", 1),
+            ("grpc.enable_http_proxy", 0),
+            ("grpc.enable_retries", 0),
+            ("grpc.initial_reconnect_backoff_ms", 100),
+            ("grpc.max_reconnect_backoff_ms", 100),
+        ]
+        if ca:
+            self.channel = grpc.secure_channel(target, grpc.ssl_channel_credentials(ca), options)
+        else:
+            self.channel = grpc.insecure_channel(target, options)
+        self.metadata = [] if token is None else [("authorization", f"Bearer {token}")]
+        for service, methods in bind_services(self.channel).items():
+            calls = {name: functools.partial(self._call, method) for name, method in methods.items()}
+            setattr(self, service, SimpleNamespace(**calls))
+
+    def _call(self, method, requests=None, /, *, seconds=120, **fields):
+        request = method.request_type(**fields) if requests is None else requests
+        return method.call(request, timeout=scaled(seconds), metadata=self.metadata)
+
+    def close(self):
+        self.channel.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def create(self, image="base", **fields):
+        """Takes `key` and the fields of SandboxSpec."""
+        return self.create_many(1, image, **fields)[0]
+
+    def create_many(self, count, image="base", key="", **fields):
+        answers = list(self.sandboxes.Create(spec=spec(image, **fields), count=count, key=key))
+        answers.sort(key=lambda answer: answer.index)
+        assert [answer.index for answer in answers] == list(range(count))
+        for answer in answers:
+            if answer.HasField("error"):
+                raise CreateFailed(answer.error)
+        return [Sandbox(self, answer.sandbox.id, answer.sandbox) for answer in answers]
+
+    def sandbox(self, sandbox_id):
+        """A handle on a sandbox that exists already."""
+        return Sandbox(self, sandbox_id)
+
+    def list(self, **fields):
+        found, token = [], ""
+        while True:
+            page = self.sandboxes.List(page_token=token, **fields)
+            found += page.sandboxes
+            if not (token := page.next_page_token):
+                return found
+
+    def ids(self, **fields):
+        return [sandbox.id for sandbox in self.list(**fields)]
+
+    def node(self):
+        (node,) = self.nodes.List().nodes
+        return node
+
+    def import_image(self, name, archive, **config):
+        """`archive` is a path, or the bytes themselves."""
+
+        def requests():
+            yield pb.ImportRequest(start=pb.ImportStart(name=name, config=pb.ImageConfig(**config)))
+            with io.BytesIO(archive) if isinstance(archive, bytes) else open(archive, "rb") as source:
+                while data := source.read(MIB):
+                    yield pb.ImportRequest(data=data)
+            yield pb.ImportRequest(finish=True)
+
+        return self.images.Import(requests(), seconds=600)

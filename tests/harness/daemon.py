@@ -1,0 +1,189 @@
+"""A real dsecd with a state directory of its own."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import grpc
+
+from harness import host
+from harness.api import pb
+from harness.client import Client
+from harness.settings import BUILD, MIB, eventually, scaled
+
+DSECD, DSEC = BUILD / "bin/dsecd", BUILD / "bin/dsec"
+CRASH_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|runtime error:|Assertion .* failed")
+
+
+def clean_environment():
+    return {name: value for name, value in os.environ.items() if not name.startswith("DSEC_")}
+
+
+def dsecd(*arguments, **options):
+    """Runs a dsecd that is expected to exit by itself."""
+    done = subprocess.run([DSECD, *arguments], capture_output=True, text=True, timeout=scaled(120), **options)
+    assert not CRASH_REPORT.search(done.stderr), done.stderr
+    return done
+
+
+def _link_if_large(source, destination):
+    same_disk = os.stat(source).st_dev == os.stat(os.path.dirname(destination)).st_dev
+    (os.link if same_disk and os.path.getsize(source) > MIB else shutil.copy2)(source, destination)
+
+
+class Daemon:
+    """`client` outlives restarts. `host` is the value for DSEC_HOST, and `env` an environment that holds it."""
+
+    def __init__(self, directory, flags=(), images=None, state=None):
+        self.state = Path(state or directory / "state")
+        self.log_path = directory / "log"
+        self.flags = [str(flag) for flag in flags]
+        self.socket = self.state / "dsecd.sock"
+        self.host = f"unix:{self.socket}"
+        self.env = {**clean_environment(), "DSEC_HOST": self.host}
+        self.client = Client(self.host)
+        self.process = self.node_id = None
+        self._sessions = set()
+        if images:
+            shutil.copytree(images, self.state / "images", symlinks=True, copy_function=_link_if_large)
+
+    @property
+    def pid(self):
+        return self.process.pid
+
+    @property
+    def token(self):
+        return (self.state / "admin.token").read_text().strip()
+
+    def log(self):
+        return host.read(self.log_path)
+
+    def start(self, **options):
+        """Returns once the health check answers. `options` go to Popen."""
+        with open(self.log_path, "ab") as log:
+            self.process = subprocess.Popen(
+                [DSECD, "--state-dir", self.state, *self.flags],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                **{"env": clean_environment(), **options},
+            )
+        self._sessions.add(self.pid)
+        eventually(self._serving, lambda: f"dsecd to serve:\n{self.log()[-4000:]}", 60)
+        self.node_id = self.client.node().id
+        return self
+
+    def _serving(self):
+        assert self.process.poll() is None, f"dsecd exited with {self.process.returncode}:\n{self.log()[-4000:]}"
+        try:
+            return self.socket.exists() and self.client.health.Check().status == pb.HealthCheckResponse.SERVING
+        except grpc.RpcError:
+            return False
+
+    def stop(self, number=signal.SIGTERM):
+        """Only SIGKILL may give a status other than 0. Sandboxes go on."""
+        process, self.process = self.process, None
+        process.send_signal(number)
+        try:
+            code = process.wait(scaled(60))
+        finally:
+            process.kill()
+        assert code == (-number if number == signal.SIGKILL else 0), f"dsecd exited with {code}:\n{self.log()[-4000:]}"
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def restart(self, number=signal.SIGKILL):
+        self.stop(number)
+        return self.start()
+
+    def purge(self):
+        done = dsecd("--state-dir", self.state, "--purge")
+        assert done.returncode == 0, done.stderr
+
+    def dsec(self, *arguments, check=True, **options):
+        """Runs the CLI to its end, with output as bytes unless `text` is set. `options` go to subprocess.run."""
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        options = {"env": self.env, "timeout": scaled(120), "stdout": -1, "stderr": -1, **options}
+        done = subprocess.run([DSEC, *arguments], **options)
+        assert not CRASH_REPORT.search(str(done.stderr)), done.stderr
+        assert not check or done.returncode == 0, f"exit {done.returncode}: {done.stderr!r}"
+        return done
+
+    def start_dsec(self, *arguments, **options):
+        """Starts the CLI and returns its Popen."""
+        return subprocess.Popen([DSEC, *arguments], **{"env": self.env, "stdin": subprocess.DEVNULL, **options})
+
+    def descriptors(self):
+        return len(os.listdir(f"/proc/{self.pid}/fd"))
+
+    def memory(self):
+        """Resident anonymous bytes."""
+        return int(host.status(self.pid)["RssAnon"][0]) * 1024
+
+    def processes(self):
+        """Whatever this daemon and its predecessors started, sandboxes included."""
+        return [
+            process
+            for process in host.processes()
+            if process.session in self._sessions or (self.node_id and f"dsec-{self.node_id}" in process.cgroups)
+        ]
+
+    def workload(self):
+        return [process for process in self.processes() if "/work-" in process.cgroups]
+
+    def _sandbox_remains(self):
+        sandboxes = self.state / "sandboxes"
+        remains = [str(path) for path in sandboxes.glob("*")] + host.mounts("self", f"{self.state}/")
+        return remains + (host.mounts(self.pid, f"{sandboxes}/") if self.process else [])
+
+    def await_empty(self):
+        """Waits until the running daemon has no sandbox, and nothing is left of those it had."""
+
+        def remains():
+            node = self.client.node()
+            if node.sandboxes or node.tearing_down:
+                return [node]
+            agents = [process for process in self.processes() if len(host.status(process.pid).get("NSpid", [])) > depth]
+            return self._sandbox_remains() + agents + self.workload()
+
+        depth = len(host.status("self")["NSpid"])
+        eventually(lambda: not remains(), lambda: f"these to go: {remains()}", 60)
+
+    def await_purged(self):
+        def remains():
+            cgroups = host.cgroups_named(f"dsec-{self.node_id}") if self.node_id else []
+            return self._sandbox_remains() + self.processes() + cgroups + host.loop_devices(f"{self.state}/")
+
+        eventually(lambda: not remains(), lambda: f"--purge to remove: {remains()}")
+
+    def reset(self):
+        """Ends every sandbox and checks for leaks, leaving the daemon fit for the next test even if it crashed."""
+        if self.process.poll() is not None:
+            code, log = self.process.returncode, self.log()
+            self.log_path.unlink()
+            self.purge()
+            self.start()
+            raise AssertionError(f"dsecd died with {code}:\n{log[-8000:]}")
+        if ids := self.client.ids():
+            self.client.sandboxes.Kill(ids=ids)
+        self.await_empty()
+
+    def close(self):
+        """Always purges; then fails on anything left behind, and on a sanitizer's report."""
+        self.client.close()
+        try:
+            if self.process:
+                self.stop()
+        finally:
+            if self.state.exists():
+                self.purge()
+        self.await_purged()
+        log = self.log()
+        report = CRASH_REPORT.search(log)
+        assert not report, log[report.start() :][:8000]

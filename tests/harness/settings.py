@@ -1,0 +1,33 @@
+"""Where things are, and how patient to be. docs/testing.md lists the variables."""
+
+import os
+import time
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("DSEC_BUILD", REPOSITORY / "build")).resolve()
+BASE_TAR = Path(os.environ.get("DSEC_BASE_TAR", "/var/cache/dsec-tests/base.tar"))
+SHARED = Path(os.environ.get("DSEC_SHARED", REPOSITORY.parent / "shared"))
+SEED = int(os.environ.get("DSEC_SEED", "1"))
+TIME_SCALE = float(os.environ.get("DSEC_TIME_SCALE", "1"))
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+
+def scaled(seconds):
+    return seconds * TIME_SCALE
+
+
+def scaled_ms(seconds):
+    return int(scaled(seconds) * 1000)
+
+
+def eventually(probe, what, seconds=20):
+    """Polls for a state that raises no event, and returns the first true value of `probe`."""
+    deadline = time.monotonic() + scaled(seconds)
+    pause = 0.002
+    while not (value := probe()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what() if callable(what) else what}"
+        time.sleep(pause)
+        pause = min(pause * 2, scaled(0.1))
+    return value
