@@ -92,9 +92,12 @@ static int apply(int fd, const struct attributes *a) {
 
 static int publish(struct tree_writer *w, dsec_error *err) {
     if (!*w->temporary) return 0;
-    if (w->file_fd >= 0 && (apply(w->file_fd, &w->attributes) < 0 || close(fd_move(&w->file_fd)) < 0))
+    bool is_link = w->file_fd < 0;
+    if (!is_link && (apply(w->file_fd, &w->attributes) < 0 || close(fd_move(&w->file_fd)) < 0))
         return fail(w, "finish", err);
     if (renameat(w->parent_fd, w->temporary, w->parent_fd, w->name) < 0) return fail(w, "write", err);
+    /* Renaming a hard link over another name of the same file succeeds and does nothing. */
+    if (is_link) unlinkat(w->parent_fd, w->temporary, 0);
     w->temporary[0] = '\0';
     return 0;
 }

@@ -39,7 +39,7 @@ uint64_t random_below(uint64_t bound) {
     static bool is_seeded;
     if (!is_seeded) {
         uint64_t seed = 1;
-        const char *given = getenv("DSEC_TEST_SEED");
+        const char *given = getenv("DSEC_SEED");
         if (given) assert_true(text_to_number(&seed, given, UINT64_MAX));
         memcpy(generator, &seed, sizeof generator);
         is_seeded = true;

@@ -17,7 +17,7 @@
 int scratch_enter(void **state);
 int scratch_leave(void **state);
 
-/* Seeded from DSEC_TEST_SEED, or else with a constant. */
+/* Seeded from DSEC_SEED, or else with a constant. */
 uint64_t random_below(uint64_t bound);
 void random_fill(void *data, size_t size);
 
