@@ -17,7 +17,7 @@ typedef struct dsec_client dsec_client;
 typedef struct dsec_queue dsec_queue; /* see <dsec/queue.h> */
 typedef struct dsec_op dsec_op;
 
-/* Bytes of any value. In a result, a NUL that `size` does not count follows them. */
+/* Bytes of any value. Except in the `data` of an event, the library puts after them a NUL that `size` omits. */
 typedef struct dsec_bytes {
     const char *data;
     size_t size;
@@ -53,9 +53,9 @@ typedef struct dsec_client_opts {
 
 /* Does not connect. Each call connects if it must, so one client serves all threads and outlasts daemon restarts.
  *
- * fork(): the parent is never disturbed, and fork followed by exec is always safe. In the child, every call on an
- * inherited client, queue or op fails with -ECHILD, freeing one does nothing, and results stay valid. The child can
- * make clients of its own if the parent had none at the moment of the fork; otherwise this fails with -ECHILD too. */
+ * fork() never disturbs a call of the parent, and is always safe when followed by exec. If no call is in progress and
+ * no queue exists at that moment, the child can use inherited clients and new ones, over connections of its own. If
+ * not, every call in the child fails with -ECHILD, and freeing a handle does nothing. Results always stay valid. */
 DSEC_API int dsec_client_new(dsec_client **out, const dsec_client_opts *opts, dsec_error *err);
 /* No call may be in progress, and its queues must have been freed. Sandboxes go on. Accepts NULL. */
 DSEC_API void dsec_client_free(dsec_client *client);

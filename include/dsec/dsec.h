@@ -11,13 +11,13 @@
  *             EAGAIN         at a limit; try again later    ENOSPC     the node's disk is full
  *             ENOTSUP        not offered by this node       ENOKEY     missing or wrong token
  *             ENOTCONN       the daemon cannot be reached   ETIMEDOUT  the daemon did not answer in time
- *             ECANCELED      cancelled by dsec_op_cancel    ECHILD     used across fork(); see <dsec/client.h>
+ *             ECANCELED      cancelled by dsec_op_cancel    ECHILD     forked while in use; see <dsec/client.h>
  *
  * Options   Start from the struct's _INIT macro, which sets `size`. Zero and NULL mean the default, and so does a NULL
  *           struct. An unknown flag, or a nonzero field that this library is too old to know, is refused.
  * Lists     A list of strings ends with NULL. Variables and labels are written "NAME=VALUE".
  * Results   The library allocates them, and later versions add fields at the end, so never copy one or take its size.
- *           Release each with dsec_free. Their strings and lists are never NULL. An `out` may be NULL to discard one.
+ *           Release each with dsec_free. Their strings and lists are never NULL. Pass a NULL `out` to discard one.
  * Arguments Nothing is borrowed once a call has returned.
  * Threads   Any call may be made from any thread, at the same time as others, unless its comment says otherwise.
  * Process   The library never prints, exits, handles a signal or raises SIGPIPE, and its descriptors are close-on-exec.

@@ -1,5 +1,4 @@
-/* Commands and stateful shells. Included by <dsec/dsec.h>, which states the rules; <dsec/queue.h> explains _async
- * calls.
+/* Commands and stateful shells. Included by <dsec/dsec.h>, which states the rules.
  *
  * If the connection breaks once a command has started, as when the daemon restarts, the library attaches again where it
  * left off, trying for the client's `reattach_ms`. It does not once it has sent any stdin bytes, since it cannot know

@@ -4,8 +4,8 @@
  * and gives the op's events in order, the last of which is always DSEC_EVENT_DONE. Each event carries the `context`
  * given at the start. If `out` is not NULL it gets a handle, to be released with dsec_op_free.
  *
- * An op receives no more until its waiting events have been taken, so a slow reader holds back the sender and memory
- * stays bounded. To follow one stream in a blocking manner, make a queue for it and call dsec_queue_next in a loop. */
+ * An op receives only a few events ahead of those taken, so a slow reader holds back the sender and memory stays
+ * bounded. To follow one stream in a blocking manner, make a queue for it and call dsec_queue_next in a loop. */
 #ifndef DSEC_QUEUE_H
 #define DSEC_QUEUE_H
 
@@ -61,7 +61,7 @@ enum { DSEC_WRITE_MAX = 128 * 1024 };
 DSEC_API int dsec_op_write(dsec_op *op, const void *data, size_t size, dsec_error *err);
 /* Sends end of file after what was written. Never blocks, and may be repeated. */
 DSEC_API int dsec_op_close_input(dsec_op *op, dsec_error *err);
-/* While paused an op receives nothing beyond the one message that may be on its way, and other ops are unaffected. */
+/* A paused op gives only the few events that were already on their way, and other ops are unaffected. */
 DSEC_API int dsec_op_pause(dsec_op *op, bool paused, dsec_error *err);
 /* DSEC_EVENT_DONE follows promptly, with -ECANCELED unless the op had finished. What the daemon had done stays done. */
 DSEC_API int dsec_op_cancel(dsec_op *op, dsec_error *err);

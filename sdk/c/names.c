@@ -1,0 +1,54 @@
+/* The public enums carry the API's numbers unchanged, which the tests check against its descriptors. */
+#include "base/memory.h"
+
+#include <dsec/dsec.h>
+
+#define NAME_OF(names, value) ((unsigned)(value) < COUNT_OF(names) ? (names)[value] : "unknown")
+
+const char *dsec_blame_name(dsec_blame blame) {
+    static const char *const names[] = {
+        [DSEC_BLAME_NONE] = "none",
+        [DSEC_BLAME_WORKLOAD] = "workload",
+        [DSEC_BLAME_PLATFORM] = "platform",
+        [DSEC_BLAME_CALLER] = "caller",
+    };
+    return NAME_OF(names, blame);
+}
+
+const char *dsec_sandbox_state_name(dsec_sandbox_state state) {
+    static const char *const names[] = {
+        [0] = "none",
+        [DSEC_STATE_QUEUED] = "queued",
+        [DSEC_STATE_STARTING] = "starting",
+        [DSEC_STATE_RUNNING] = "running",
+        [DSEC_STATE_STOPPING] = "stopping",
+        [DSEC_STATE_ENDED] = "ended",
+    };
+    return NAME_OF(names, state);
+}
+
+const char *dsec_sandbox_cause_name(dsec_sandbox_cause cause) {
+    static const char *const names[] = {
+        [DSEC_SANDBOX_NOT_ENDED] = "none",      [DSEC_SANDBOX_KILLED] = "killed",
+        [DSEC_SANDBOX_EXITED] = "exited",       [DSEC_SANDBOX_EXPIRED] = "expired",
+        [DSEC_SANDBOX_IDLE] = "idle",           [DSEC_SANDBOX_LEASE_LOST] = "lease_lost",
+        [DSEC_SANDBOX_DISK_FULL] = "disk_full", [DSEC_SANDBOX_BROKEN_BY_WORKLOAD] = "broken_by_workload",
+        [DSEC_SANDBOX_EVICTED] = "evicted",     [DSEC_SANDBOX_PLATFORM_FAULT] = "platform_fault",
+        [DSEC_SANDBOX_NODE_LOST] = "node_lost",
+    };
+    return NAME_OF(names, cause);
+}
+
+const char *dsec_exec_cause_name(dsec_exec_cause cause) {
+    static const char *const names[] = {
+        [DSEC_EXEC_NOT_ENDED] = "none",
+        [DSEC_EXEC_EXITED] = "exited",
+        [DSEC_EXEC_SIGNALED] = "signaled",
+        [DSEC_EXEC_TIMEOUT] = "timeout",
+        [DSEC_EXEC_OUT_OF_MEMORY] = "out_of_memory",
+        [DSEC_EXEC_CANCELLED] = "cancelled",
+        [DSEC_EXEC_NOT_STARTED] = "not_started",
+        [DSEC_EXEC_SANDBOX_ENDED] = "sandbox_ended",
+    };
+    return NAME_OF(names, cause);
+}

@@ -1,0 +1,117 @@
+#include "root_archive.h"
+
+#include "base/memory.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <locale.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+
+struct packer {
+    struct archive *disk, *tar;
+    struct archive_entry_linkresolver *links;
+    char *root; /* ends in "/.", so that a symlink to a directory is followed */
+    char *block;
+    size_t block_size;
+    archive_sink sink;
+    void *context;
+    dsec_error *err;
+    bool failed;
+};
+
+static int fail(struct packer *p, struct archive *a, const char *path) {
+    if (p->failed) return error_code(p->err);
+    p->failed = true;
+    int number = archive_errno(a) > 0 ? archive_errno(a) : EIO;
+    const char *what = archive_error_string(a);
+    return error_set(p->err, -number, "read %.250s: %.150s: %s", path, what ? what : "failed", strerrordesc_np(number));
+}
+
+static la_ssize_t on_block(struct archive *tar, void *packer, const void *data, size_t size) {
+    (void)tar;
+    struct packer *p = packer;
+    if (!p->failed && p->sink(p->context, data, size, p->err) < 0) p->failed = true;
+    return p->failed ? -1 : (la_ssize_t)size;
+}
+
+static int write_data(struct packer *p, const char *path, la_int64_t size) {
+    while (size > 0) {
+        la_ssize_t got = archive_read_data(p->disk, p->block, p->block_size);
+        if (got < 0) return fail(p, p->disk, path);
+        if (got == 0) return error_set(p->err, -ESTALE, "%.300s shrank while it was being read", path);
+        if (archive_write_data(p->tar, p->block, (size_t)got) < 0) return fail(p, p->tar, path);
+        size -= got;
+    }
+    return 0;
+}
+
+static int write_entry(struct packer *p, struct archive_entry *entry) {
+    AUTO_FREE char *path = strdup(archive_entry_pathname(entry));
+    if (!path) return error_set(p->err, -ENOMEM, "out of memory");
+    if (archive_read_disk_can_descend(p->disk) && archive_read_disk_descend(p->disk) != ARCHIVE_OK)
+        return fail(p, p->disk, path);
+    if (archive_entry_filetype(entry) == AE_IFSOCK) return 0;
+    archive_entry_copy_pathname(entry, path + strlen(p->root) - 1);
+    /* These change by being read, and would make each import of one tree a different archive. */
+    archive_entry_unset_atime(entry);
+    archive_entry_unset_ctime(entry);
+    archive_entry_unset_birthtime(entry);
+    struct archive_entry *deferred = NULL; /* never set for tar, whose first name carries the data */
+    archive_entry_linkify(p->links, &entry, &deferred);
+    if (archive_write_header(p->tar, entry) != ARCHIVE_OK) return fail(p, p->tar, path);
+    bool has_data = archive_entry_filetype(entry) == AE_IFREG && !archive_entry_hardlink(entry);
+    return has_data ? write_data(p, path, archive_entry_size(entry)) : 0;
+}
+
+static int pack(struct packer *p, struct archive_entry *entry) {
+    /* BINARY keeps names as the bytes that they are, where pax would otherwise convert them to UTF-8. */
+    if (archive_write_set_format_pax(p->tar) != ARCHIVE_OK ||
+        archive_write_set_options(p->tar, "hdrcharset=BINARY") != ARCHIVE_OK ||
+        archive_write_set_bytes_per_block(p->tar, (int)p->block_size) != ARCHIVE_OK ||
+        archive_write_set_bytes_in_last_block(p->tar, 1) != ARCHIVE_OK ||
+        archive_write_open(p->tar, p, NULL, on_block, NULL) != ARCHIVE_OK)
+        return fail(p, p->tar, p->root);
+    archive_entry_linkresolver_set_strategy(p->links, archive_format(p->tar));
+    int behaviour = ARCHIVE_READDISK_NO_TRAVERSE_MOUNTS | ARCHIVE_READDISK_NO_FFLAGS | ARCHIVE_READDISK_NO_SPARSE;
+    if (archive_read_disk_set_symlink_physical(p->disk) != ARCHIVE_OK ||
+        archive_read_disk_set_behavior(p->disk, behaviour) != ARCHIVE_OK ||
+        archive_read_disk_open(p->disk, p->root) != ARCHIVE_OK)
+        return fail(p, p->disk, p->root);
+    /* A warning means that something could not be read, and an image must not lack it silently. */
+    for (int status; (status = archive_read_next_header2(p->disk, entry)) != ARCHIVE_EOF;) {
+        if (status != ARCHIVE_OK) return fail(p, p->disk, p->root);
+        int code = write_entry(p, entry);
+        if (code < 0) return code;
+    }
+    return archive_write_close(p->tar) == ARCHIVE_OK ? 0 : fail(p, p->tar, p->root);
+}
+
+int root_archive_write(const char *directory, size_t block_size, archive_sink sink, void *context, dsec_error *err) {
+    /* libarchive reads names in the thread's locale, and this one gives every byte a meaning. */
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!plain) return error_set(err, -ENOMEM, "out of memory");
+    locale_t saved = uselocale(plain);
+    struct packer p = {.disk = archive_read_disk_new(),
+                       .tar = archive_write_new(),
+                       .links = archive_entry_linkresolver_new(),
+                       .block = malloc(block_size),
+                       .block_size = block_size,
+                       .sink = sink,
+                       .context = context,
+                       .err = err};
+    if (asprintf(&p.root, "%s/.", directory) < 0) p.root = NULL;
+    struct archive_entry *entry = archive_entry_new();
+    int code = p.disk && p.tar && p.links && p.block && p.root && entry ? pack(&p, entry)
+                                                                        : error_set(err, -ENOMEM, "out of memory");
+    p.failed = true; /* freeing would finish an archive that was cut short */
+    archive_write_free(p.tar);
+    archive_read_free(p.disk);
+    archive_entry_linkresolver_free(p.links);
+    archive_entry_free(entry);
+    free(p.block);
+    free(p.root);
+    freelocale(uselocale(saved));
+    return code;
+}

@@ -1,0 +1,155 @@
+/* The life of the gRPC library in this process, across fork() too, and the loops that keep it alive.
+ *
+ * gRPC cannot be carried into a child: its threads vanish with locks held, and its one epoll set stays shared with the
+ * parent. Its own fork handlers give up when any thread is inside it, and Debian builds it without them. So it is
+ * stopped before a fork if nothing is using it, and is otherwise never touched in the child. */
+#include "rpc/client_private.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <grpc/support/log.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { THREAD_EXIT_WAIT_MS = 500, THREAD_EXIT_POLL_US = 100 };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static int setup_error;
+static size_t loops;
+static bool running;
+static uint64_t stopped_ns;
+static bool threads_may_remain; /* it has run since its threads were last seen to be gone */
+static bool unusable;           /* written only in a new child, which has one thread */
+
+static bool has_grpc_thread(void) {
+    AUTO_DIR DIR *tasks = directory_list(AT_FDCWD, "/proc/self/task");
+    if (!tasks) return true;
+    for (struct dirent *task; (task = directory_next(tasks));) {
+        char path[NAME_MAX + sizeof "/comm"], name[64];
+        snprintf(path, sizeof path, "%s/comm", task->d_name);
+        if (file_read(name, sizeof name, dirfd(tasks), path, NULL) < 0) continue;
+        if (strcmp(name, "event_engine\n") == 0 || strcmp(name, "timer_manager\n") == 0) return true;
+    }
+    return false;
+}
+
+/* gRPC does not join these threads, and each takes a global lock of Abseil's on its way out. */
+static bool await_thread_exits(void) {
+    uint64_t deadline_ns = stopped_ns + THREAD_EXIT_WAIT_MS * NS_PER_MS;
+    while (has_grpc_thread()) {
+        if (clock_monotonic_ns() > deadline_ns) return false;
+        nanosleep(&(struct timespec){.tv_nsec = THREAD_EXIT_POLL_US * NS_PER_US}, NULL);
+    }
+    return true;
+}
+
+static void on_fork_prepare(void) {
+    pthread_mutex_lock(&lock);
+    if (unusable) return;
+    int saved = errno;
+    runtime_stop_if_idle();
+    /* It stays initialised if the program uses gRPC for something else. */
+    if (!running && threads_may_remain && !grpc_is_initialized()) threads_may_remain = !await_thread_exits();
+    errno = saved;
+}
+
+static void on_fork_child(void) {
+    if (threads_may_remain && !unusable) {
+        unusable = true;
+        connections_disown_all();
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+static void discard_log(gpr_log_func_args *line) {
+    (void)line;
+}
+
+static void set_up(void) {
+    if (!getenv("GRPC_VERBOSITY")) gpr_set_log_function(discard_log);
+    setup_error = pthread_atfork(on_fork_prepare, runtime_unlock, on_fork_child);
+}
+
+void runtime_lock(void) {
+    pthread_once(&once, set_up);
+    pthread_mutex_lock(&lock);
+}
+
+void runtime_unlock(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+void runtime_stop_if_idle(void) {
+    if (!running || loops > 0) return;
+    connections_close_all();
+    grpc_shutdown_blocking();
+    running = false;
+    stopped_ns = clock_monotonic_ns();
+}
+
+void runtime_block_signals(sigset_t *saved) {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, saved);
+}
+
+int rpc_check_process(dsec_error *err) {
+    if (!unusable) return 0;
+    return error_set(err, -ECHILD,
+                     "libdsec cannot be used in this process, which was forked while its parent had a call in progress "
+                     "or a queue open: fork before those begin, or exec after forking");
+}
+
+int rpc_loop_new(struct rpc_loop **out, dsec_error *err) {
+    pthread_once(&once, set_up);
+    struct rpc_loop *loop = setup_error ? NULL : malloc(sizeof *loop);
+    if (!loop) return error_set(err, -ENOMEM, "out of memory");
+    runtime_lock();
+    if (!running) {
+        sigset_t saved;
+        runtime_block_signals(&saved);
+        grpc_init();
+        pthread_sigmask(SIG_SETMASK, &saved, NULL);
+        running = threads_may_remain = true;
+    }
+    loops++;
+    runtime_unlock();
+    loop->completions = grpc_completion_queue_create_for_next(NULL);
+    *out = loop;
+    return 0;
+}
+
+static gpr_timespec grpc_deadline(uint64_t deadline_ns) {
+    if (deadline_ns == RPC_FOREVER) return gpr_inf_future(GPR_CLOCK_MONOTONIC);
+    uint64_t now_ns = clock_monotonic_ns();
+    if (deadline_ns <= now_ns) return gpr_inf_past(GPR_CLOCK_MONOTONIC);
+    /* gRPC's monotonic clock has an epoch of its own. */
+    return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                        gpr_time_from_nanos((int64_t)(deadline_ns - now_ns), GPR_TIMESPAN));
+}
+
+bool rpc_loop_wait(struct rpc_step **out, struct rpc_loop *loop, uint64_t deadline_ns) {
+    grpc_event event = grpc_completion_queue_next(loop->completions, grpc_deadline(deadline_ns), NULL);
+    *out = event.type == GRPC_OP_COMPLETE ? event.tag : NULL;
+    if (*out) (*out)->succeeded = event.success;
+    return event.type != GRPC_QUEUE_SHUTDOWN;
+}
+
+void rpc_loop_close(struct rpc_loop *loop) {
+    grpc_completion_queue_shutdown(loop->completions);
+}
+
+void rpc_loop_free(struct rpc_loop *loop) {
+    grpc_completion_queue_destroy(loop->completions);
+    free(loop);
+    runtime_lock();
+    loops--;
+    runtime_unlock();
+}

@@ -1,0 +1,222 @@
+/* One call: its three kinds of step (send, receive, status), and the error that its status becomes. */
+#include "rpc/client_private.h"
+
+#include "rpc/message.h"
+
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Longer timeouts would overflow gRPC's clock, and are as good as none. */
+#define TIMEOUT_MAX_MS (UINT64_C(1) << 40)
+
+struct rpc_stream {
+    grpc_call *call;
+    struct connection *connection;
+    const struct rpc_channel *channel;
+    const struct rpc_remote_method *method;
+    const struct rpc_stream_events *events;
+    void *owner;
+    uint64_t timeout_ms;
+
+    struct rpc_step send, receive, close;
+    grpc_byte_buffer *request, *response;
+    grpc_metadata authorization;
+    grpc_metadata_array headers, trailers;
+    grpc_status_code status;
+    grpc_slice details;
+    bool send_failed, responses_over;
+    dsec_error cancellation; /* its code is 0 until then */
+};
+
+static void begin(struct rpc_step *step, const grpc_op *ops, size_t count) {
+    step->pending = true;
+    grpc_call_error refusal = grpc_call_start_batch(step->stream->call, ops, count, step, NULL);
+    assert(refusal == GRPC_CALL_OK);
+}
+
+static int code_of_status(grpc_status_code status) {
+    switch (status) {
+    case GRPC_STATUS_UNAVAILABLE:
+    case GRPC_STATUS_CANCELLED: /* not by us, so by a server that is stopping */
+    case GRPC_STATUS_UNKNOWN:   /* what gRPC calls a stream that ended without trailers */
+        return -ENOTCONN;
+    case GRPC_STATUS_DEADLINE_EXCEEDED:
+        return -ETIMEDOUT;
+    case GRPC_STATUS_INVALID_ARGUMENT:
+    case GRPC_STATUS_OUT_OF_RANGE:
+        return -EINVAL;
+    case GRPC_STATUS_NOT_FOUND:
+        return -ENOENT;
+    case GRPC_STATUS_ALREADY_EXISTS:
+        return -EEXIST;
+    case GRPC_STATUS_PERMISSION_DENIED:
+        return -EACCES;
+    case GRPC_STATUS_UNAUTHENTICATED:
+        return -ENOKEY;
+    case GRPC_STATUS_RESOURCE_EXHAUSTED:
+        return -EAGAIN;
+    case GRPC_STATUS_UNIMPLEMENTED:
+        return -ENOTSUP;
+    default:
+        return -EIO;
+    }
+}
+
+/* The code that the daemon named, or 0 if the status is gRPC's own. */
+static int code_of_trailer(const grpc_metadata_array *trailers) {
+    for (size_t i = 0; i < trailers->count; i++) {
+        const grpc_metadata *trailer = &trailers->metadata[i];
+        if (grpc_slice_str_cmp(trailer->key, RPC_ERROR_TRAILER) != 0) continue;
+        char name[32];
+        snprintf(name, sizeof name, "%.*s", (int)GRPC_SLICE_LENGTH(trailer->value),
+                 GRPC_SLICE_START_PTR(trailer->value));
+        return error_from_name(name);
+    }
+    return 0;
+}
+
+/* Returns whether the connection is to blame. */
+static bool describe_status(const struct rpc_stream *s, dsec_error *err) {
+    int size = (int)GRPC_SLICE_LENGTH(s->details);
+    const uint8_t *text = GRPC_SLICE_START_PTR(s->details);
+    const char *address = rpc_channel_address(s->channel);
+    int named = code_of_trailer(&s->trailers), code = code_of_status(s->status);
+    if (named)
+        error_describe(err, named, "%.*s", size, text);
+    else if (code == -ENOTCONN)
+        error_describe(err, code, "no connection to the daemon at %.300s: %.*s", address, size, text);
+    else if (code == -ETIMEDOUT)
+        error_describe(err, code, "the daemon at %.300s did not answer within %llu ms", address,
+                       (unsigned long long)s->timeout_ms);
+    else
+        error_describe(err, code, "%s failed at %.300s: %.*s", s->method->path + 1, address, size, text);
+    return !named && code == -ENOTCONN;
+}
+
+static void end_if_over(struct rpc_stream *s) {
+    if (s->send.pending || s->receive.pending || s->close.pending) return;
+    if (!s->responses_over && !s->cancellation.code && s->status == GRPC_STATUS_OK) {
+        rpc_stream_read(s);
+        return;
+    }
+    dsec_error failure = s->cancellation;
+    bool broken = !failure.code && s->status != GRPC_STATUS_OK && describe_status(s, &failure);
+    const struct rpc_stream_events *events = s->events;
+    void *owner = s->owner;
+    grpc_metadata_array_destroy(&s->headers);
+    grpc_metadata_array_destroy(&s->trailers);
+    grpc_slice_unref(s->details);
+    grpc_call_unref(s->call);
+    connection_release(s->connection, broken);
+    free(s);
+    events->on_end(owner, failure.code ? &failure : NULL);
+}
+
+static void on_send_done(struct rpc_stream *s, bool succeeded) {
+    grpc_byte_buffer_destroy(s->request);
+    s->request = NULL;
+    s->send_failed = !succeeded; /* the status will say why */
+    if (rpc_stream_can_send(s)) s->events->on_sent(s->owner);
+}
+
+static void on_receive_done(struct rpc_stream *s, bool succeeded) {
+    grpc_byte_buffer *bytes = s->response;
+    s->response = NULL;
+    s->responses_over = !bytes || !succeeded;
+    ProtobufCMessage *response = NULL;
+    dsec_error failure;
+    if (!s->responses_over && !s->cancellation.code &&
+        rpc_decode(&response, s->method->response, bytes, &failure) < 0) {
+        error_prefix(&failure, "the daemon's answer cannot be read");
+        failure.code = -EPROTO;
+        rpc_stream_cancel(s, &failure);
+    }
+    grpc_byte_buffer_destroy(bytes);
+    if (response) s->events->on_response(s->owner, response);
+}
+
+void rpc_step_run(struct rpc_step *step) {
+    step->pending = false;
+    if (step->finish) step->finish(step->stream, step->succeeded);
+    end_if_over(step->stream);
+}
+
+/* The request goes first and in one write, so the daemon is already at work while the receives are posted. */
+static void begin_call(struct rpc_stream *s) {
+    const grpc_slice *authorization = channel_authorization(s->channel);
+    if (authorization)
+        s->authorization = (grpc_metadata){grpc_slice_from_static_string("authorization"), *authorization};
+    grpc_op send[] = {
+        {.op = GRPC_OP_SEND_INITIAL_METADATA, .data.send_initial_metadata = {authorization ? 1 : 0, &s->authorization}},
+        {.op = GRPC_OP_SEND_MESSAGE, .data.send_message = {s->request}},
+        {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT},
+    };
+    grpc_op receive[] = {
+        {.op = GRPC_OP_RECV_INITIAL_METADATA, .data.recv_initial_metadata = {&s->headers}},
+        {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message = {&s->response}},
+    };
+    grpc_op close = {.op = GRPC_OP_RECV_STATUS_ON_CLIENT,
+                     .data.recv_status_on_client = {&s->trailers, &s->status, &s->details}};
+    begin(&s->send, send, s->method->streams_requests ? 2 : 3);
+    begin(&s->receive, receive, 2);
+    begin(&s->close, &close, 1);
+}
+
+int rpc_stream_open(struct rpc_stream **out, struct rpc_loop *loop, struct rpc_channel *channel,
+                    const struct rpc_stream_start *start, dsec_error *err) {
+    size_t size = protobuf_c_message_get_packed_size(start->request);
+    if (size > RPC_MESSAGE_MAX)
+        return error_set(err, -E2BIG, "the request is too long: %zu bytes, where the limit is %d", size,
+                         RPC_MESSAGE_MAX);
+    struct rpc_stream *s = malloc(sizeof *s);
+    if (!s) return error_set(err, -ENOMEM, "out of memory");
+    *s = (struct rpc_stream){.channel = channel,
+                             .method = start->method,
+                             .events = start->events,
+                             .owner = start->owner,
+                             .timeout_ms = start->timeout_ms,
+                             .send = {s, on_send_done},
+                             .receive = {s, on_receive_done},
+                             .close = {s, NULL},
+                             .details = grpc_empty_slice()};
+    int code = connection_acquire(&s->connection, channel, err);
+    if (code < 0) {
+        free(s);
+        return code;
+    }
+    gpr_timespec deadline = gpr_inf_future(GPR_CLOCK_MONOTONIC);
+    if (s->timeout_ms > 0 && s->timeout_ms < TIMEOUT_MAX_MS)
+        deadline =
+            gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), gpr_time_from_millis((int64_t)s->timeout_ms, GPR_TIMESPAN));
+    s->call = grpc_channel_create_call(s->connection->grpc, NULL, GRPC_PROPAGATE_DEFAULTS, loop->completions,
+                                       grpc_slice_from_static_string(s->method->path), NULL, deadline, NULL);
+    s->request = rpc_encode(start->request);
+    begin_call(s);
+    *out = s;
+    return 0;
+}
+
+void rpc_stream_read(struct rpc_stream *s) {
+    if (s->receive.pending || s->responses_over || s->cancellation.code) return;
+    begin(&s->receive, &(grpc_op){.op = GRPC_OP_RECV_MESSAGE, .data.recv_message = {&s->response}}, 1);
+}
+
+bool rpc_stream_can_send(const struct rpc_stream *s) {
+    return s->method->streams_requests && !s->send.pending && !s->send_failed && s->close.pending &&
+           !s->responses_over && !s->cancellation.code;
+}
+
+void rpc_stream_send(struct rpc_stream *s, const void *request, bool more_soon) {
+    assert(rpc_stream_can_send(s));
+    s->request = rpc_encode(request);
+    grpc_op send = {
+        .op = GRPC_OP_SEND_MESSAGE, .flags = more_soon ? GRPC_WRITE_BUFFER_HINT : 0, .data.send_message = {s->request}};
+    begin(&s->send, &send, 1);
+}
+
+void rpc_stream_cancel(struct rpc_stream *s, const dsec_error *why) {
+    if (s->cancellation.code) return;
+    s->cancellation = *why;
+    grpc_call_cancel(s->call, NULL);
+}
