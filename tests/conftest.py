@@ -12,8 +12,8 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import archives, host, settings  # noqa: E402
-from harness.daemon import DSECD, Daemon  # noqa: E402
+from harness import host, isolation, settings, stock, streams  # noqa: E402
+from harness.daemon import Daemon  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -34,13 +34,22 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_call(item):
-    """Fails a test that hangs, so that its daemon is still purged."""
+    """Fails a test that hangs, so that its daemon is still purged, and ends the streams that it left open."""
     mark = item.get_closest_marker("patience")
     seconds = settings.scaled(mark.args[0] if mark else 180)
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail(f"still running after {seconds:.0f} s"))
     signal.setitimer(signal.ITIMER_REAL, seconds)
     yield
     signal.setitimer(signal.ITIMER_REAL, 0)
+    streams.cancel_all()
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    """CI's machine can run every test, so a skip there is a failure, unless it is for want of outside data."""
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("outside_data"):
+        report.outcome, report.longrepr = "failed", f"not allowed under CI: {report.longrepr[2]}"
 
 
 @pytest.fixture(scope="session")
@@ -70,14 +79,10 @@ def scratch(scratch_root):
 @pytest.fixture(scope="session")
 def stock_images(scratch_root):
     """An image store that holds "base" and "busybox", for other daemons to start from."""
-    assert DSECD.exists(), f"{DSECD} is missing: build it, or set DSEC_BUILD"
-    with contextlib.closing(Daemon(new_directory(scratch_root), images=os.environ.get("DSEC_IMAGES"))) as importer:
-        importer.start()
-        if not importer.client.images.List().images:
-            assert settings.BASE_TAR.exists(), f"{settings.BASE_TAR} is missing: use tests/run, or set DSEC_BASE_TAR"
-            importer.client.import_image("base", settings.BASE_TAR)
-        importer.client.import_image("busybox", archives.archive(*archives.busybox_members()))
-    return importer.state / "images"
+    images = stock.make_store(new_directory(scratch_root), os.environ.get("DSEC_IMAGES"))
+    with contextlib.closing(Daemon(new_directory(scratch_root), images=images)) as first:
+        isolation.prove(first.start())
+    return images
 
 
 @pytest.fixture(scope="session")

@@ -22,6 +22,13 @@ pb = SimpleNamespace(
     **{name.rpartition(".")[2]: message for name, message in MESSAGES.items()},
     **{value.name: value.number for file in FILES for enum in file.enum_type for value in enum.value},
 )
+METHOD_PATHS = [
+    f"/dsec.v1.{service.name}/{method.name}"
+    for file in FILES
+    if file.package == "dsec.v1"
+    for service in file.service
+    for method in service.method
+]
 
 
 def bind_services(channel):
@@ -38,4 +45,5 @@ def _bind(channel, path, method):
     shape = "_".join("stream" if streams else "unary" for streams in (method.client_streaming, method.server_streaming))
     request, response = MESSAGES[method.input_type[1:]], MESSAGES[method.output_type[1:]]
     call = getattr(channel, shape)(path, request.SerializeToString, response.FromString)
-    return SimpleNamespace(call=call, request_type=request)
+    # An upload answers once, at its end. As a future it can be fed step by step, and cancelled.
+    return SimpleNamespace(call=call.future if shape == "stream_unary" else call, request_type=request)

@@ -46,7 +46,8 @@ def spec(image="base", env=(), argv=(), **fields):
 
 class Client:
     """Has a connection of its own. Each method of the API is `client.sandboxes.Inspect(id=...)` and so on: it takes the
-    request's fields, or an iterator of requests if it streams them, and has a deadline."""
+    request's fields, or an iterator of requests if it streams them, and has a deadline. Upload and Import return a
+    future."""
 
     def __init__(self, target, token=None, ca=None):
         options = [
@@ -120,4 +121,4 @@ class Client:
                     yield pb.ImportRequest(data=data)
             yield pb.ImportRequest(finish=True)
 
-        return self.images.Import(requests(), seconds=600)
+        return self.images.Import(requests(), seconds=600).result()

@@ -1,5 +1,6 @@
 """A real dsecd with a state directory of its own."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -84,10 +85,10 @@ class Daemon:
         except grpc.RpcError:
             return False
 
-    def stop(self, number=signal.SIGTERM):
+    def stop(self, number=signal.SIGTERM, group=False):
         """Only SIGKILL may give a status other than 0. Sandboxes go on."""
         process, self.process = self.process, None
-        process.send_signal(number)
+        os.killpg(process.pid, number) if group else process.send_signal(number)
         try:
             code = process.wait(scaled(60))
         finally:
@@ -122,6 +123,13 @@ class Daemon:
     def descriptors(self):
         return len(os.listdir(f"/proc/{self.pid}/fd"))
 
+    @contextlib.contextmanager
+    def leaking_nothing(self):
+        """After the block, the daemon must come back to the descriptors that it had."""
+        before = self.descriptors()
+        yield
+        eventually(lambda: self.descriptors() <= before, lambda: f"{self.descriptors()} descriptors to be {before}")
+
     def memory(self):
         """Resident anonymous bytes."""
         return int(host.status(self.pid)["RssAnon"][0]) * 1024
@@ -133,6 +141,10 @@ class Daemon:
             for process in host.processes()
             if process.session in self._sessions or (self.node_id and f"dsec-{self.node_id}" in process.cgroups)
         ]
+
+    def agents(self):
+        """PID 1 of each sandbox."""
+        return [process for process in self.processes() if host.status(process.pid).get("NSpid", [])[1:][-1:] == ["1"]]
 
     def workload(self):
         return [process for process in self.processes() if "/work-" in process.cgroups]
@@ -149,10 +161,8 @@ class Daemon:
             node = self.client.node()
             if node.sandboxes or node.tearing_down:
                 return [node]
-            agents = [process for process in self.processes() if len(host.status(process.pid).get("NSpid", [])) > depth]
-            return self._sandbox_remains() + agents + self.workload()
+            return self._sandbox_remains() + self.agents() + self.workload()
 
-        depth = len(host.status("self")["NSpid"])
         eventually(lambda: not remains(), lambda: f"these to go: {remains()}", 60)
 
     def await_purged(self):

@@ -3,6 +3,7 @@
 import ctypes
 import fcntl
 import os
+import signal
 import socket
 import struct
 import subprocess
@@ -54,6 +55,9 @@ class Process:
     @property
     def command(self):
         return read(f"/proc/{self.pid}/cmdline").replace("\0", " ").strip()
+
+    def kill(self, number=signal.SIGKILL):
+        os.kill(self.pid, number)
 
 
 def processes():

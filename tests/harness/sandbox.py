@@ -13,6 +13,11 @@ def encoded(texts):
     return [os.fsencode(text) for text in texts]
 
 
+def awaiting(path):
+    """Shell text that waits until the test calls Sandbox.touch."""
+    return f"until [ -e {path} ]; do sleep 0.02; done"
+
+
 def chunks(data):
     return (data[at : at + CHUNK] for at in range(0, len(data), CHUNK))
 
@@ -73,6 +78,14 @@ class Sandbox:
     def execs(self):
         return {info.exec_id: info for info in self.client.execs.List(sandbox_id=self.id).execs}
 
+    def await_result(self, exec_id):
+        """Waits for an exec to end, without reading its output."""
+        eventually(lambda: self.execs()[exec_id].HasField("result"), f"exec {exec_id} to end")
+        return self.execs()[exec_id].result
+
+    def touch(self, path):
+        self.out(["touch", path])
+
     def processes(self, prefix):
         """The command lines inside that start with `prefix`, sorted."""
         return sorted(line for line in self.out(["ps", "-o", "args", "-A"]).splitlines() if line.startswith(prefix))
@@ -90,7 +103,7 @@ class Sandbox:
                 yield from (pb.UploadRequest(data=data) for data in chunks(content))
             yield pb.UploadRequest(finish=True)
 
-        self.client.files.Upload(requests())
+        self.client.files.Upload(requests()).result()
 
     def download(self, path, **fields):
         tree = []

@@ -6,6 +6,15 @@ from dataclasses import dataclass
 from harness.api import pb
 
 
+# gRPC cancels a call that is collected as garbage, and a test must decide for itself when its client goes away.
+OPEN = []
+
+
+def cancel_all():
+    while OPEN:
+        OPEN.pop().cancel()
+
+
 class Stream:
     """Nothing is read until the test asks, so a Stream that is left alone is a stalled client."""
 
@@ -14,6 +23,7 @@ class Stream:
         self._request_type = request_type
         self.send(**first)
         self.call = method(iter(self._requests.get, None))
+        OPEN.append(self)
         if not self.call.add_callback(self.half_close):
             self.half_close()
 

@@ -1,0 +1,39 @@
+# shellcheck shell=bash
+# What the test scripts share. Sourced, not run.
+
+# shellcheck source=deploy/host.sh
+. "$(dirname "${BASH_SOURCE[0]}")/../deploy/host.sh"
+
+cache=${DSEC_CACHE:-/var/cache/dsec-tests}
+export PYTHONDONTWRITEBYTECODE=1
+umask 022
+
+# Text on stdin to a short name, for what is cached.
+fingerprint() {
+    sha256sum | cut -c1-12
+}
+
+# The files that a clone would have if everything were committed now.
+source_files() {
+    git -C "$repository" -c safe.directory="$repository" ls-files --cached --others --exclude-standard -- "$@" |
+        while read -r name; do [[ ! -f $repository/$name ]] || echo "$name"; done
+}
+
+copy_repository() {
+    mkdir -p "$1"
+    source_files | tar -C "$repository" -cf - --verbatim-files-from -T - | tar -C "$1" -xf - --no-same-owner
+}
+
+need_base_tar() {
+    [[ -z ${DSEC_BASE_TAR-} ]] || return 0
+    local name
+    name=base-$({ packages base && cat /etc/os-release "$repository/deploy/make-root"; } | fingerprint).tar
+    export DSEC_BASE_TAR=$cache/$name
+    [[ ! -e $DSEC_BASE_TAR ]] || return 0
+    install_packages bootstrap
+    echo "Making $DSEC_BASE_TAR"
+    mkdir -p "$cache"
+    rm -f "$cache"/base*.tar
+    "$repository/deploy/make-root" "$DSEC_BASE_TAR" base
+    ln -s "$name" "$cache/base.tar"
+}

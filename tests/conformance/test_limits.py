@@ -1,0 +1,105 @@
+"""Limits on memory, CPU and processes."""
+
+import signal
+
+from harness.api import pb
+from harness.endings import OUT_OF_MEMORY, exited, signaled
+from harness.settings import MIB, scaled_ms
+
+HOG = "python3 -c \"b = b'x' * (512 << 20)\""
+FORK_UNTIL_REFUSED = """
+import os, signal
+count = 0
+try:
+    while count < 200:
+        os.fork() or signal.pause()
+        count += 1
+except BlockingIOError:
+    print(count, flush=True)
+signal.pause()
+"""
+
+
+def test_a_memory_hog_is_flagged_and_a_plain_kill_is_not(create):
+    sandbox = create(memory_bytes=128 * MIB)
+    bystander = sandbox.detach(["sleep", "600"])
+    hog = sandbox.run(HOG)
+    assert (hog.ending, hog.oom_kills) == (OUT_OF_MEMORY, 1)
+    assert sandbox.out("echo ok") == "ok"
+    killed = sandbox.run("kill -9 $$")
+    assert (killed.ending, killed.oom_kills) == (signaled(signal.SIGKILL), 0)
+    assert sandbox.run("exit 137").ending == exited(137)
+    assert not sandbox.execs()[bystander].HasField("result")
+
+
+def test_a_memory_hog_in_a_shell_is_flagged_and_the_shell_goes_on(create):
+    sandbox = create(memory_bytes=128 * MIB)
+    hog = sandbox.shell(f"kept=yes; {HOG}")
+    assert (hog.ending, hog.shell_ended) == (OUT_OF_MEMORY, False)
+    assert sandbox.shell("echo $kept").ok() == b"yes\n"
+
+
+def test_a_command_that_survives_its_childs_death_has_the_kill_counted(create):
+    outcome = create(memory_bytes=64 * MIB).run(f"{HOG}; echo survived")
+    assert (outcome.ok(), outcome.oom_kills) == (b"survived\n", 1)
+
+
+def test_a_main_command_that_runs_out_of_memory_says_so(create):
+    ending = create(memory_bytes=64 * MIB, argv=["bash", "-c", HOG]).wait()
+    assert (ending.cause, ending.blame, ending.exit_code) == (pb.SANDBOX_CAUSE_EXITED, pb.BLAME_WORKLOAD, 137)
+    assert "memory" in ending.detail
+
+
+def test_writing_more_file_data_than_the_limit_is_fine(create):
+    assert create(memory_bytes=48 * MIB).out("head -c 120M /dev/zero > /big; wc -c < /big") == str(120 * MIB)
+
+
+def test_filling_memory_through_shm_is_the_workloads_doing(create):
+    sandbox = create("busybox", memory_bytes=16 * MIB)
+    assert sandbox.run(["dd", "if=/dev/zero", "of=/dev/shm/f", "bs=1M", "count=60"]).ending == OUT_OF_MEMORY
+    assert sandbox.inspect().state == pb.SANDBOX_STATE_RUNNING
+    assert sandbox.run(["true"]).blame == pb.BLAME_WORKLOAD
+
+
+def test_the_smallest_limits_still_run_a_command(create):
+    assert create("busybox", memory_bytes=8 * MIB, max_processes=1).out(["echo", "fits"]) == "fits"
+    assert create("busybox", millicpus=10).out(["echo", "fits"]) == "fits"
+
+
+def test_a_sandbox_inherits_no_limit_or_count_from_an_earlier_one(daemon, create):
+    tight = create(memory_bytes=32 * MIB, millicpus=500, max_processes=2)
+    assert tight.run(HOG).ending == OUT_OF_MEMORY
+    tight.kill()
+    daemon.await_empty()
+    outcome = create().run("for n in 1 2 3 4; do sleep 0.1 & done; python3 -c \"b = b'x' * (96 << 20)\" && wait")
+    assert (outcome.ending, outcome.stderr, outcome.oom_kills) == (exited(0), b"", 0)
+
+
+def test_cpu_is_held_to_its_ceiling_and_that_is_not_the_platforms_fault(create):
+    spin = "while :; do :; done"
+    outcome = create("busybox", millicpus=100).run(
+        ["sh", "-c", f"{spin} & {spin}"], timeout_ms=max(2000, scaled_ms(0.5))
+    )
+    assert (outcome.cause, outcome.blame) == (pb.EXEC_CAUSE_TIMEOUT, pb.BLAME_WORKLOAD)
+    assert 0.02 < outcome.cpu_ns / outcome.wall_ns < 0.2
+
+
+def test_processes_are_limited_and_the_platform_still_answers(create):
+    sandbox = create(max_processes=20)
+    forker = sandbox.start(["python3", "-c", FORK_UNTIL_REFUSED]).until(b"\n")
+    assert int(forker.stdout) == 19
+    assert sandbox.run(["true"]).blame == pb.BLAME_WORKLOAD
+    assert sandbox.read("/etc/hostname") == b"sandbox\n"
+    sandbox.signal(signal.SIGKILL, forker.id)
+    assert forker.finish().signal == signal.SIGKILL
+    assert sandbox.out("echo $(echo room)") == "room"
+
+
+def test_a_fork_bomb_can_be_timed_out_and_killed(create):
+    sandbox = create(max_processes=40, millicpus=500)
+    bomb = "exec 2>/dev/null; f() { f | f & }; f; while :; do :; done"
+    assert sandbox.run(bomb, timeout_ms=scaled_ms(0.5)).cause == pb.EXEC_CAUSE_TIMEOUT
+    assert sandbox.processes("bash") == []
+    sandbox.detach(bomb)
+    sandbox.kill()
+    assert sandbox.wait().cause == pb.SANDBOX_CAUSE_KILLED

@@ -1,0 +1,266 @@
+"""Named stateful shells."""
+
+import shlex
+import signal
+
+import pytest
+
+from harness.api import pb
+from harness.client import refused
+from harness.endings import TIMED_OUT, exited
+from harness.sandbox import awaiting
+from harness.settings import scaled_ms
+
+# What keeps a shell busy: a child, a loop of builtins, a loop of children, a pipeline, a function, and `wait`.
+BUSY = [
+    "sleep 771",
+    "while :; do :; done",
+    "while :; do sleep 771; done",
+    "sleep 771 | cat",
+    "f() { sleep 771; echo late; }; f",
+    "x=$(sleep 771)",
+]
+
+
+def assert_state_kept(sandbox):
+    after = sandbox.shell("echo $PWD $kept")
+    assert (after.ok(), after.stderr, after.shell_started) == (b"/usr yes\n", b"", False)
+
+
+def test_state_carries_from_one_command_to_the_next(sandbox):
+    first = sandbox.shell("cd /usr; plain=1; export shared=2; declare -A map=([k]=3); f() { echo 4; }; umask 077")
+    assert (first.ok(), first.shell_started, first.shell_ended) == (b"", True, False)
+    second = sandbox.shell("echo $PWD $plain $(printenv shared) ${map[k]} $(f) $(umask) $$")
+    assert second.ok() == b"/usr 1 2 3 4 0077 %d\n" % first.started.pid
+    assert (second.shell_started, second.started.pid) == (False, first.started.pid)
+
+
+def test_status_is_that_of_the_last_command_and_is_seen_by_the_next(sandbox):
+    assert sandbox.shell("true; (exit 42)").ending == exited(42)
+    assert sandbox.shell("echo $?").ok() == b"42\n"
+    missing = sandbox.shell("no-such-program")
+    assert missing.ending == exited(127) and b"command not found" in missing.stderr
+
+
+def test_text_that_does_nothing_succeeds(sandbox):
+    for text in ("", "\n\n", "# only a comment", "  ", "true # trailing", "true &"):
+        outcome = sandbox.shell(text)
+        assert (outcome.ok(), outcome.stderr) == (b"", b"")
+
+
+@pytest.mark.parametrize("ending", ["", "\n"])
+def test_a_heredoc_needs_no_final_newline(sandbox, ending):
+    assert sandbox.shell(f"cat > h.txt <<'END'\n  $HOME `x`\n\ttab!!\nEND{ending}").ok() == b""
+    assert sandbox.shell("cat h.txt").ok() == b"  $HOME `x`\n\ttab!!\n"
+
+
+def test_long_text_is_not_limited_like_an_argument(sandbox):
+    assert sandbox.shell(f"cat <<END | wc -c\n{'x' * 300_000}\nEND").ok() == b"300001\n"
+
+
+def test_incomplete_text_fails_at_once_with_the_shells_message(sandbox):
+    sandbox.shell("cd /usr; kept=yes").ok()
+    for text in (
+        'echo "open',
+        "echo 'open",
+        "echo $(open",
+        "echo `open",
+        "if true; then",
+        "f() {",
+        "true |",
+        "fi",
+        ")",
+    ):
+        outcome = sandbox.shell(text)
+        assert outcome.ending == exited(2), text
+        assert b"unexpected" in outcome.stderr, text
+        assert_state_kept(sandbox)
+    assert sandbox.shell("cat <<END\nnever closed").ok() == b"never closed\n"
+    sandbox.shell("true \\")
+    assert_state_kept(sandbox)
+
+
+@pytest.mark.parametrize("failure", ["false", "echo $unset_variable", "false | true"])
+def test_strict_mode_never_wedges(sandbox, failure):
+    assert sandbox.shell("set -euo pipefail").ending == exited(0)
+    assert sandbox.shell("echo strict").ok() == b"strict\n"
+    failed = sandbox.shell(failure)
+    assert failed.cause == pb.EXEC_CAUSE_EXITED and failed.exit_code in ((1, 127) if "$" in failure else (1,))
+    after = sandbox.shell("echo alive")
+    assert (after.ok(), after.shell_started) == (b"alive\n", failed.shell_ended)
+
+
+@pytest.mark.parametrize(
+    ("text", "code"), [("exit 7", 7), ("exit", 0), ("exec sh -c 'exit 3'", 3), ("kill -9 $$", 137)]
+)
+def test_a_shell_that_ends_says_so_and_is_replaced(sandbox, text, code):
+    ended = sandbox.shell(f"kept=yes; echo last; {text}")
+    assert (ended.stdout, ended.exit_code, ended.shell_ended) == (b"last\n", code, True)
+    again = sandbox.shell("echo ${kept-no}")
+    assert (again.ok(), again.shell_started) == (b"no\n", True)
+
+
+@pytest.mark.parametrize(
+    "meddling",
+    [
+        "PS1='> '; PS2=; PROMPT_COMMAND='true'; IFS=x; PATH=/nowhere; TMOUT=",
+        "printf() { :; }; read() { :; }; eval() { :; }; source() { :; }",
+        "shopt -s expand_aliases; alias printf=false read=false eval=false",
+        "exec 3>/dev/null 4</dev/null 5>&- 6>&- 7>&- 8>&- 9>&-",
+        "exec </etc/passwd",
+        "set -o noclobber -o noglob -o allexport -o posix",
+        "trap : EXIT ERR; set -- a b",
+        "break; continue",
+        "return 2>/dev/null",
+    ],
+)
+def test_what_a_command_does_to_its_shell_does_not_break_the_next(sandbox, meddling):
+    assert sandbox.shell(f"cd /usr; kept=yes; {meddling}").cause == pb.EXEC_CAUSE_EXITED
+    assert_state_kept(sandbox)
+    assert sandbox.shell("(exit 3)").ending == exited(3)
+
+
+def test_tracing_leaves_stdout_alone(sandbox):
+    sandbox.shell("set -x").ok()
+    traced = sandbox.shell("echo traced")
+    assert traced.ok() == b"traced\n" and b"echo traced" in traced.stderr
+
+
+def test_a_shell_whose_output_is_redirected_still_answers(sandbox):
+    sandbox.shell("exec >/tmp/log 2>&1").ok()
+    assert sandbox.shell("echo logged; (exit 4)").ending == exited(4)
+    assert sandbox.read("/tmp/log") == b"logged\n"
+
+
+def test_children_of_a_shell_inherit_three_descriptors(sandbox):
+    assert sandbox.shell("sh -c 'ls /proc/$$/fd; true'").ok().split() == [b"0", b"1", b"2"]
+
+
+@pytest.mark.parametrize("busy", BUSY)
+def test_a_timeout_keeps_the_output_and_the_shell(sandbox, busy):
+    sandbox.shell("cd /usr; kept=yes").ok()
+    outcome = sandbox.shell(f"echo before; {busy}; echo after", timeout_ms=scaled_ms(0.4))
+    assert (outcome.ending, outcome.stdout, outcome.shell_ended) == (TIMED_OUT, b"before\n", False)
+    assert sandbox.processes("sleep 77") == []
+    assert_state_kept(sandbox)
+
+
+def test_a_timeout_ends_even_a_shell_that_ignores_signals(sandbox):
+    outcome = sandbox.shell("trap '' {1..64}; while :; do :; done", timeout_ms=scaled_ms(0.4))
+    assert outcome.ending == TIMED_OUT
+    after = sandbox.shell("echo alive")
+    assert (after.ok(), after.shell_started) == (b"alive\n", outcome.shell_ended)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("busy", BUSY[:3])
+def test_a_signal_ends_the_command_but_not_the_shell_or_earlier_jobs(sandbox, busy, number):
+    sandbox.shell("cd /usr; kept=yes; sleep 600 >/dev/null 2>&1 &").ok()
+    running = sandbox.start_shell(f"echo before; {busy}; echo after").until(b"before\n")
+    sandbox.await_processes("sleep 771", busy.count("sleep"))
+    sandbox.signal(number, shell="default")
+    outcome = running.finish()
+    assert (outcome.exit_code, outcome.stdout, outcome.shell_ended) == (128 + number, b"before\n", False)
+    assert sandbox.processes("sleep") == ["sleep 600"]
+    assert_state_kept(sandbox)
+
+
+def test_a_program_may_catch_the_interrupt(sandbox):
+    program = "import time\ntry: print('ready', flush=True); time.sleep(600)\nexcept KeyboardInterrupt: print('caught')"
+    running = sandbox.start_shell(f"python3 -c {shlex.quote(program)}").until(b"ready\n")
+    sandbox.signal(signal.SIGINT, running.id)
+    assert running.finish().stdout == b"ready\ncaught\n"
+
+
+def test_interrupting_an_idle_shell_does_nothing(sandbox):
+    sandbox.shell("cd /usr; kept=yes").ok()
+    for number in (signal.SIGINT, signal.SIGKILL):
+        sandbox.signal(number, shell="default")
+        assert_state_kept(sandbox)
+
+
+def test_a_vanished_client_cancels_its_command_but_not_the_shell(sandbox):
+    running = sandbox.start_shell("cd /usr; kept=yes; echo ready; sleep 771").until(b"ready\n")
+    running.cancel()
+    assert sandbox.await_result(running.id).cause == pb.EXEC_CAUSE_CANCELLED
+    assert sandbox.processes("sleep 77") == []
+    assert_state_kept(sandbox)
+
+
+def test_jobs_can_be_waited_for_by_a_later_command(sandbox):
+    sandbox.shell(f"({awaiting('/go')}; exit 9) & job=$!").ok()
+    assert sandbox.shell("touch /go; wait $job").ending == exited(9)
+
+
+def test_shells_are_separate_and_a_busy_one_refuses(sandbox):
+    busy = sandbox.start_shell(f"who=one; echo ready; {awaiting('/go')}; echo $who", "one").until(b"ready\n")
+    with refused("EBUSY", "one"):
+        sandbox.shell("touch /ran", "one")
+    assert sandbox.shell("echo ${who-two}; touch /go", "two").ok() == b"two\n"
+    assert busy.finish().ok() == b"ready\none\n"
+    assert sandbox.run(["test", "-e", "/ran"]).exit_code == 1
+
+
+def test_the_first_command_fixes_the_shells_settings(sandbox):
+    settings = {"env": ["A=1"], "cwd": "/usr", "user": "nobody", "merge_output": True}
+    for fields in (settings, settings, {}):
+        assert sandbox.shell("echo $A $PWD $(id -un) >&2", **fields).ok() == b"1 /usr nobody\n"
+    with refused("EINVAL"):
+        sandbox.shell("true", **{**settings, "user": "root"})
+
+
+def test_a_shell_that_cannot_start_leaves_its_name_free(sandbox):
+    assert sandbox.shell("true", user="stranger").cause == pb.EXEC_CAUSE_NOT_STARTED
+    assert sandbox.shell("echo ok").ok() == b"ok\n"
+
+
+def test_closing_a_shell_ends_all_that_it_started(client, sandbox):
+    sandbox.shell("sleep 600 >/dev/null 2>&1 &", "other").ok()
+    sandbox.shell("kept=yes; setsid sleep 771 >/dev/null 2>&1 &", "doomed").ok()
+    running = sandbox.start_shell("sleep 772", "doomed")
+    sandbox.await_processes("sleep", 3)
+    client.execs.CloseShell(sandbox_id=sandbox.id, name="doomed")
+    outcome = running.finish()
+    assert outcome.shell_ended and outcome.exit_code != 0
+    sandbox.await_processes("sleep 77", 0)
+    assert sandbox.processes("sleep") == ["sleep 600"]
+    with refused("ESRCH", "doomed"):
+        client.execs.CloseShell(sandbox_id=sandbox.id, name="doomed")
+    assert sandbox.shell("echo ${kept-no}", "doomed").ok() == b"no\n"
+
+
+def test_at_most_32_shells_exist(client, create):
+    sandbox = create("busybox")
+    for n in range(32):
+        sandbox.shell("true", f"shell {n}").ok()
+    with refused("EAGAIN", "32"):
+        sandbox.shell("true", "one more")
+    client.execs.CloseShell(sandbox_id=sandbox.id, name="shell 0")
+    assert sandbox.shell("echo room", "one more").ok() == b"room\n"
+
+
+@pytest.mark.parametrize("shell", ["busybox", "dash"])
+def test_without_bash_the_shell_is_sh(create, shell):
+    sandbox = create("busybox" if shell == "busybox" else "base")
+    sandbox.out(["rm", "-f", "/usr/bin/bash"])
+    assert sandbox.shell("mkdir -p /usr; cd /usr; kept=yes; echo ${BASH_VERSION-sh}").ok() == b"sh\n"
+    assert sandbox.shell("cat; (exit 3)").ending == exited(3)
+    assert sandbox.shell('echo "open').ending == exited(2)
+    assert_state_kept(sandbox)
+    timed_out = sandbox.shell("echo before; sleep 771", timeout_ms=scaled_ms(0.4))
+    assert (timed_out.ending, timed_out.stdout) == (TIMED_OUT, b"before\n")
+    assert_state_kept(sandbox)
+
+
+@pytest.mark.parametrize(("image", "locale"), [("base", "C"), ("base", "C.UTF-8"), ("busybox", "C")])
+def test_random_quoted_text_comes_back_unchanged(create, rng, image, locale):
+    sandbox = create(image, env=[f"LC_ALL={locale}"])
+    pieces = [
+        *(bytes([byte]) for byte in b"'\"\\`$!#&|;<>(){}[]*?~% \t\n\r\x01\x03\x04\x7f\x81\xc3\xff"),
+        "é☃".encode(),
+    ]
+    pieces += [b"$(exit 1)", b"${x", b"\\\n", b"EOF", b"\nexit\n", b"'\\''", b"word", b"!!"]
+    for _ in range(60):
+        text = b"".join(rng.choices(pieces, k=rng.choice([1, 5, 40, 3000])))
+        quoted = b"'" + text.replace(b"'", b"'\\''") + b"'"
+        assert sandbox.shell(b"printf %s " + quoted).ok() == text
