@@ -21,7 +21,7 @@ source_files() {
 
 copy_repository() {
     mkdir -p "$1"
-    source_files | tar -C "$repository" -cf - --verbatim-files-from -T - | tar -C "$1" -xf - --no-same-owner
+    source_files . | tar -C "$repository" -cf - --verbatim-files-from -T - | tar -C "$1" -xf - --no-same-owner
 }
 
 need_base_tar() {

@@ -7,7 +7,7 @@ from harness.archives import BUSYBOX, archive, busybox_members, member
 
 BUILD_PACKAGE = r"""
 set -e; mkdir -p /repo /p/DEBIAN /p/usr/bin; cd /repo
-printf 'Package: greet\nVersion: 1\nArchitecture: all\nMaintainer: t <t@localhost>\nDescription: test\n' > /p/DEBIAN/control
+printf 'Package: greet\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: test\n' > /p/DEBIAN/control
 printf '#!/bin/sh\nuseradd --system greeter\n' > /p/DEBIAN/postinst
 printf '#!/bin/sh\necho greetings\n' > /p/usr/bin/greet
 chmod 755 /p/DEBIAN/postinst /p/usr/bin/greet

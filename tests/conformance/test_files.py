@@ -31,7 +31,8 @@ def test_a_file_goes_in_and_out_unchanged(sandbox, rng, size):
 
 def test_a_git_checkout_survives_both_ways(create):
     source, target = create(), create()
-    source.out("""mkdir -p /r/sub /r/empty && cd /r && echo x > sub/x && echo y > 'a b.txt' && ln -s sub l && ln -s nowhere d
+    source.out("""mkdir -p /r/sub /r/empty && cd /r && echo x > sub/x && echo y > 'a b.txt'
+        ln -s sub l && ln -s nowhere d
         printf '#!/bin/sh\\necho ran\\n' > run.sh && chmod 755 run.sh
         git init -q --template= && git add . && git -c user.name=t -c user.email=t@localhost commit -qm first""")
     tree = source.download("/r")

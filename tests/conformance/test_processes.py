@@ -1,4 +1,4 @@
-"""What becomes of the processes that a command starts: in the background, on a timeout, on a signal, without a client."""
+"""What becomes of the processes that a command starts: background, timeouts, signals, and vanished clients."""
 
 import signal
 

@@ -1,4 +1,4 @@
-"""The proof that comes before any test: tests run destructive commands, which must not be able to reach this machine."""
+"""The proof that comes before any test: tests run destructive commands, which must not reach this machine."""
 
 import os
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from harness.api import pb
 
-
 # gRPC cancels a call that is collected as garbage, and a test must decide for itself when its client goes away.
 OPEN = []
 
