@@ -183,7 +183,7 @@ static int settle_change(struct images *images, const char *name, dsec_error *er
 
 int images_import(struct image_info **out, struct images *images, const char *name, const struct image_config *config,
                   int tar_fd, const atomic_bool *abandoned, dsec_error *err) {
-    struct workspace workspace;
+    struct workspace workspace = {.fd = -1};
     int code = image_name_check(name, err);
     if (code == 0) code = image_config_check(config, err);
     if (code == 0) code = workspace_new(&workspace, &images->catalog, err);
