@@ -1,0 +1,77 @@
+#include "cli/common_flags.h"
+
+#include "cli/terminal.h"
+
+const struct flag sandbox_flags[] = {
+    {"backend", 0, FLAG_TEXT, OPTION(backend), "NAME", "The kind of sandbox (default container)"},
+    {"layer", 0, FLAG_LIST, OPTION(layers), "IMAGE", "Stack an image on top; repeats, lowest first"},
+    {"memory", 0, FLAG_QUANTITY, OPTION(memory_bytes), "SIZE", "Memory limit, such as 512M (default 2G)", parse_size,
+     INT64_MAX},
+    {"cpus", 0, FLAG_QUANTITY, OPTION(millicpus), "CORES", "CPU ceiling, such as 0.5 (default none)", parse_cpus,
+     UINT32_MAX},
+    {"pids", 0, FLAG_QUANTITY, OPTION(processes), "N", "Most processes and threads (default 1024)", parse_count,
+     UINT32_MAX},
+    {"ttl", 0, FLAG_QUANTITY, OPTION(ttl_ms), "TIME", "Lifetime, such as 10m (default 1h)", parse_duration, INT64_MAX},
+    {"idle", 0, FLAG_QUANTITY, OPTION(idle_ms), "TIME", "End it after this long without a command or transfer",
+     parse_duration, INT64_MAX},
+    {"label", 'l', FLAG_LABEL, OPTION(labels), "KEY=VALUE", "Attach a label; repeats"},
+    {"disk", 0, FLAG_RESERVED},
+    {"qos", 0, FLAG_RESERVED},
+    {"job", 0, FLAG_RESERVED},
+    {"allow", 0, FLAG_RESERVED},
+    {0},
+};
+
+const struct flag process_flags[] = {
+    {"env", 'e', FLAG_VARIABLE, OPTION(env), "NAME=VALUE", "Set a variable; NAME alone passes on yours; repeats"},
+    {"workdir", 'w', FLAG_TEXT, OPTION(cwd), "DIR", "Working directory"},
+    {"user", 'u', FLAG_TEXT, OPTION(user), "USER[:GROUP]", "Who to run as, by name or number"},
+    {0},
+};
+
+const struct flag command_flags[] = {
+    {"timeout", 0, FLAG_QUANTITY, OPTION(timeout_ms), "TIME", "Kill all that the command started after this long",
+     parse_duration, INT64_MAX},
+    {"interactive", 'i', FLAG_SWITCH, OPTION(interactive), NULL, "Pass stdin on; without this it is never read"},
+    {"tty", 't', FLAG_SWITCH, OPTION(terminal), NULL, "Run on a terminal"},
+    {"merge", 0, FLAG_SWITCH, OPTION(merge), NULL, "Send stderr to stdout, in the order written"},
+    {"output-limit", 0, FLAG_QUANTITY, OPTION(output_limit), "SIZE",
+     "Last bytes kept of each stream, for --json and attach (default 4M)", parse_size, INT64_MAX},
+    {"key", 0, FLAG_RESERVED},
+    {0},
+};
+
+const struct flag selection_flags[] = {
+    {"label", 'l', FLAG_LABEL, OPTION(labels), "KEY=VALUE", "Select by label; repeats, and all must match"},
+    {"job", 0, FLAG_RESERVED},
+    {0},
+};
+
+dsec_create_opts create_opts_of(const struct options *o) {
+    dsec_create_opts opts = DSEC_CREATE_OPTS_INIT;
+    opts.backend = o->backend;
+    opts.layers = o->layers.items;
+    opts.memory_bytes = o->memory_bytes;
+    opts.millicpus = (uint32_t)o->millicpus;
+    opts.max_processes = (uint32_t)o->processes;
+    opts.ttl_ms = o->ttl_ms;
+    opts.idle_ms = o->idle_ms;
+    opts.labels = o->labels.items;
+    opts.env = o->env.items;
+    opts.cwd = o->cwd;
+    opts.user = o->user;
+    return opts;
+}
+
+dsec_exec_opts exec_opts_of(const struct options *o) {
+    dsec_exec_opts opts = DSEC_EXEC_OPTS_INIT;
+    opts.flags = (o->json ? 0 : DSEC_EXEC_STREAM) | (o->interactive ? DSEC_EXEC_STDIN : 0) |
+                 (o->merge ? DSEC_EXEC_MERGE : 0) | (o->terminal ? DSEC_EXEC_TERMINAL : 0);
+    opts.env = o->env.items;
+    opts.cwd = o->cwd;
+    opts.user = o->user;
+    opts.timeout_ms = o->timeout_ms;
+    opts.output_limit = o->output_limit;
+    if (o->terminal) terminal_size(&opts.rows, &opts.columns);
+    return opts;
+}

@@ -1,0 +1,28 @@
+/* Whether this machine can run dsecd. The checks only look, and none needs root. */
+#pragma once
+
+#include <stddef.h>
+
+enum verdict { VERDICT_OK, VERDICT_WARNING, VERDICT_MISSING };
+
+struct finding {
+    enum verdict verdict;
+    char detail[640];
+    const char *remedy; /* NULL if all is well */
+};
+
+struct finding finding_new(enum verdict verdict, const char *remedy, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+struct finding check_kernel(void);
+struct finding check_overlayfs(void);
+struct finding check_erofs(void);
+struct finding check_loop_devices(void);
+struct finding check_user_namespaces(void);
+struct finding check_seccomp(void);
+struct finding check_cgroups(void);
+struct finding check_mkfs_erofs(void);
+struct finding check_descriptors(void);
+/* The directory need not exist yet. */
+struct finding check_state_filesystem(const char *state_dir);
+struct finding check_state_room(const char *state_dir);

@@ -1,0 +1,104 @@
+#include "cli/allocate.h"
+#include "cli/arguments.h"
+#include "cli/help.h"
+#include "cli/output.h"
+#include "cli/signals.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define IMAGE_GROUP "image "
+
+static const struct verb *const verbs[] = {
+    &run_verb,          &create_verb,   &exec_verb,     &shell_verb,   &cp_verb,     &port_verb,   &execs_verb,
+    &attach_verb,       &signal_verb,   &ls_verb,       &inspect_verb, &wait_verb,   &extend_verb, &kill_verb,
+    &image_import_verb, &image_ls_verb, &image_rm_verb, &nodes_verb,   &doctor_verb, NULL};
+
+static const char *const reserved_verbs[] = {"call",   "pause",      "resume",      "log",     "diff",
+                                             "commit", "fork",       "top",         "project", "token",
+                                             "job",    "image pull", "image build", "image gc"};
+
+/* A socket of ours must not take the number of a closed standard stream. Using the stand-in fails as it would have. */
+static void occupy_closed_streams(void) {
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY) < 0)
+            exit(STATUS_PLATFORM);
+}
+
+/* Output that was lost turns any status into `failure`. */
+static int flushed(int status, int failure) {
+    errno = 0;
+    if (fflush(stdout) == 0 && !ferror(stdout)) return status;
+    say("write to stdout: %s", errno ? strerror(errno) : "the output is incomplete");
+    return failure;
+}
+
+static int run(struct invocation *call) {
+    dsec_error err;
+    if (call->options.help) {
+        help_verb(call->verb);
+        return 0;
+    }
+    if (call->verb->catches_signals) signals_catch();
+    if (!call->verb->makes_own_client && dsec_client_new(&call->client, NULL, &err) < 0) return verb_failed(call, &err);
+    int status = call->verb->run(call);
+    dsec_client_free(call->client);
+    return status;
+}
+
+static int dispatch(const char *name, struct options given, char *const *words) {
+    for (const struct verb *const *verb = verbs; *verb; verb++) {
+        if (strcmp((*verb)->name, name) != 0) continue;
+        struct invocation call = {.verb = *verb, .options = given};
+        int status = given.help ? 0 : arguments_parse(&call, words);
+        if (status == 0) status = run(&call);
+        arguments_fini(&call);
+        return flushed(status, (*verb)->relays_status ? STATUS_PLATFORM : STATUS_FAILED);
+    }
+    for (size_t i = 0; i < LENGTH(reserved_verbs); i++) {
+        if (strcmp(reserved_verbs[i], name) != 0) continue;
+        say("`%s` is not supported by this version", name);
+        /* It would exit with a command's status. */
+        return strcmp(name, "call") == 0 ? STATUS_PLATFORM : STATUS_USAGE;
+    }
+    say("unknown verb \"%s\"; see `dsec --help`", name);
+    return STATUS_USAGE;
+}
+
+/* For a flag that stands before its verb. It too must not look like the status of a command. */
+static int refuse_early_flag(char *const *words) {
+    say("unknown flag %s; a verb's flags go after it; see `dsec --help`", *words);
+    for (; *words; words++)
+        for (const struct verb *const *verb = verbs; *verb; verb++)
+            if ((*verb)->relays_status && strcmp((*verb)->name, *words) == 0) return STATUS_PLATFORM;
+    return STATUS_USAGE;
+}
+
+int main(int argc, char **argv) {
+    occupy_closed_streams();
+    json_set_alloc_funcs(allocate, free);
+    struct options given = {0};
+    const char *group = "";
+    for (char **word = argv + (argc > 0); *word; word++) {
+        if (strcmp(*word, "--json") == 0) {
+            given.json = true;
+        } else if (strcmp(*word, "--help") == 0 || strcmp(*word, "-h") == 0 || strcmp(*word, "help") == 0) {
+            given.help = true;
+        } else if (strcmp(*word, "--version") == 0) {
+            printf("dsec %s\n", dsec_version());
+            return flushed(0, STATUS_FAILED);
+        } else if (**word == '-') {
+            return refuse_early_flag(word);
+        } else if (!*group && strcmp(*word, "image") == 0) {
+            group = IMAGE_GROUP;
+        } else {
+            SCOPED char *name = allocate_text("%s%s", group, *word);
+            return dispatch(name, given, word + 1);
+        }
+    }
+    help_overview(given.help ? stdout : stderr, verbs, group);
+    return flushed(given.help ? 0 : STATUS_USAGE, STATUS_FAILED);
+}

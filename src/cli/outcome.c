@@ -1,0 +1,58 @@
+#include "cli/outcome.h"
+
+#include "cli/output.h"
+#include "cli/records.h"
+
+#include <inttypes.h>
+
+static const char *ending_in_words(const dsec_exec *exec) {
+    switch (exec->cause) {
+    case DSEC_EXEC_EXITED:
+    case DSEC_EXEC_SIGNALED:
+        return NULL;
+    case DSEC_EXEC_TIMEOUT:
+        return "timeout: the command ran out of time and was killed";
+    case DSEC_EXEC_OUT_OF_MEMORY:
+        return "out of memory: the command was killed";
+    case DSEC_EXEC_CANCELLED:
+        return "the command was cancelled";
+    case DSEC_EXEC_NOT_STARTED:
+        return "the command was not started";
+    default:
+        return "the command ended for a reason that this version does not know";
+    }
+}
+
+static void explain(const dsec_exec *exec) {
+    const char *ending = ending_in_words(exec), *colon = *exec->detail ? ": " : "";
+    if (exec->cause == DSEC_EXEC_SANDBOX_ENDED)
+        say("the sandbox ended (%s)%s%s", dsec_sandbox_cause_name(exec->sandbox_cause), colon, exec->detail);
+    else if (ending || *exec->detail)
+        say("%s%s%s", ending ? ending : "", ending ? colon : "", exec->detail);
+    if (exec->blame == DSEC_BLAME_PLATFORM) say("the platform is to blame, so this says nothing about the command");
+    if (exec->oom_kills > 0 && exec->cause != DSEC_EXEC_OUT_OF_MEMORY)
+        say("out of memory: %" PRIu32 " of the sandbox's processes were killed meanwhile", exec->oom_kills);
+    if (exec->truncated)
+        say("output truncated: the command wrote %" PRIu64 " bytes to stdout and %" PRIu64
+            " to stderr, and only the last were kept (see --output-limit)",
+            exec->out_total, exec->err_total);
+    if (exec->shell_ended) say("the shell session ended; the next command starts a new one");
+}
+
+int outcome_report(const struct invocation *call, const dsec_exec *exec) {
+    if (call->options.json) {
+        json_t *record = exec_record(exec);
+        json_object_set_new(record, "truncated", json_boolean(exec->truncated));
+        json_object_set_new(record, "stdout", json_of_bytes(exec->out));
+        json_object_set_new(record, "stderr", json_of_bytes(exec->err));
+        print_json(record);
+        fflush(stdout);
+    }
+    explain(exec);
+    return exec_status(exec);
+}
+
+int outcome_of_relay(const struct invocation *call, struct relay *r) {
+    SCOPED_RESULT dsec_event *done = r->done;
+    return done ? outcome_report(call, done->exec) : relay_check(r, call);
+}

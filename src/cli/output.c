@@ -1,0 +1,72 @@
+#include "cli/output.h"
+
+#include "cli/allocate.h"
+#include "cli/unicode.h"
+#include "cli/verb.h"
+
+#include <stdarg.h>
+#include <string.h>
+
+static void say_list(const char *format, va_list args) __attribute__((format(printf, 1, 0)));
+static void say_list(const char *format, va_list args) {
+    struct text_builder b;
+    text_builder_begin(&b);
+    vfprintf(b.stream, format, args);
+    SCOPED char *raw = text_builder_end(&b);
+    SCOPED char *line = unicode_escape(raw, b.size);
+    fprintf(stderr, "dsec: %s\n", line);
+}
+
+void say(const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    say_list(format, args);
+    va_end(args);
+}
+
+int verb_failed(const struct invocation *call, const dsec_error *err) {
+    say("%s", err->message);
+    return call->verb->relays_status ? STATUS_PLATFORM : STATUS_FAILED;
+}
+
+int verb_misused(const struct invocation *call, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    say_list(format, args);
+    va_end(args);
+    fprintf(stderr, "See `dsec %s --help`.\n", call->verb->name);
+    return call->verb->relays_status ? STATUS_PLATFORM : STATUS_USAGE;
+}
+
+void result_free(void *pointer) {
+    dsec_free(*(void **)pointer);
+}
+
+json_t *json_of_bytes(dsec_bytes bytes) {
+    size_t size;
+    SCOPED char *text = unicode_repair(&size, bytes.data, bytes.size);
+    return json_stringn_nocheck(text, size);
+}
+
+json_t *json_of_text(const char *text) {
+    return json_of_bytes((dsec_bytes){text, strlen(text)});
+}
+
+json_t *json_of_list(const char *const *texts) {
+    json_t *array = json_array();
+    for (; *texts; texts++) json_array_append_new(array, json_of_text(*texts));
+    return array;
+}
+
+void print_json(json_t *take_value) {
+    json_dumpf(take_value, stdout, JSON_COMPACT);
+    putchar('\n');
+    json_decref(take_value);
+}
+
+char *join(const char *const *texts, const char *separator) {
+    struct text_builder b;
+    text_builder_begin(&b);
+    for (size_t i = 0; texts[i]; i++) fprintf(b.stream, "%s%s", i ? separator : "", texts[i]);
+    return text_builder_end(&b);
+}

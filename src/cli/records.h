@@ -1,0 +1,13 @@
+/* The SDK's results as JSON. Scripts depend on these fields, so they are only ever added to. */
+#pragma once
+
+#include <dsec/dsec.h>
+#include <jansson.h>
+
+json_t *sandbox_record(const dsec_sandbox *sandbox);
+json_t *image_record(const dsec_image *image);
+/* Without its output. */
+json_t *exec_record(const dsec_exec *exec);
+
+/* As a shell would report it, but STATUS_PLATFORM whenever the ending is not the workload's or the caller's doing. */
+int exec_status(const dsec_exec *exec);

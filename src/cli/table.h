@@ -1,0 +1,19 @@
+/* Aligned columns on stdout. No cell can hold a control character. */
+#pragma once
+
+#include <stddef.h>
+
+enum { TABLE_COLUMNS_MAX = 8 };
+
+struct table {
+    size_t columns, cell_count, widths[TABLE_COLUMNS_MAX];
+    char **cells;
+};
+
+/* The cells are copied. Every row has as many as the first. */
+void table_add(struct table *t, const char *const *cells, size_t count);
+#define TABLE_ROW(t, ...) \
+    table_add(t, (const char *[]){__VA_ARGS__}, sizeof((const char *[]){__VA_ARGS__}) / sizeof(const char *))
+
+/* Prints it and frees it. */
+void table_print(struct table *t);

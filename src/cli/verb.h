@@ -1,0 +1,84 @@
+/* What a verb declares, and what it is given. */
+#pragma once
+
+#include "cli/quantity.h"
+#include "cli/status.h"
+
+#include <dsec/dsec.h>
+#include <limits.h>
+
+/* `items` ends with NULL, or is NULL while there are none. */
+struct string_list {
+    const char **items;
+    size_t count;
+};
+
+/* The values of every verb's flags. Zero means that the flag was not given. */
+struct options {
+    bool help, json, quiet, all, interactive, terminal, detach, merge, outlive, interrupt, close, follow, archive;
+    const char *backend, *key, *cwd, *user, *name, *state_dir;
+    uint64_t count, memory_bytes, millicpus, processes, ttl_ms, idle_ms, timeout_ms, output_limit, out_offset,
+        err_offset;
+    struct string_list layers, labels, env;
+};
+
+enum flag_kind {
+    FLAG_SWITCH,
+    FLAG_TEXT,
+    FLAG_QUANTITY,
+    FLAG_LIST,
+    FLAG_LABEL,    /* a list of KEY=VALUE */
+    FLAG_VARIABLE, /* a list of NAME=VALUE, where NAME alone takes our own value */
+    FLAG_RESERVED, /* for a later version, and refused */
+};
+
+/* A table of these ends with one that has no name. */
+struct flag {
+    const char *name;
+    char letter;
+    enum flag_kind kind;
+    size_t offset;
+    const char *value_name, *help;
+    quantity_parser *parse;
+    uint64_t max;
+};
+
+#define OPTION(field) offsetof(struct options, field)
+
+struct invocation {
+    const struct verb *verb;
+    struct options options;
+    struct string_list operands;
+    dsec_client *client;
+};
+
+enum flags_end {
+    FLAGS_ANYWHERE,
+    FLAGS_BEFORE_OPERANDS, /* the second operand starts a command, and flags precede the first */
+    FLAGS_BEFORE_COMMAND,  /* the second operand starts a command, and flags precede that */
+};
+
+#define ANY_NUMBER SIZE_MAX
+
+struct verb {
+    const char *name, *operands, *summary, *details;
+    size_t operands_min, operands_max;
+    const struct flag *flags[5];
+    enum flags_end flags_end;
+    bool relays_status;   /* exits with a command's status, and with STATUS_PLATFORM for its own failures */
+    bool has_no_result;   /* so no --json */
+    bool catches_signals; /* see signals.h */
+    bool makes_own_client;
+    int (*run)(const struct invocation *call);
+};
+
+extern const struct verb attach_verb, cp_verb, create_verb, doctor_verb, exec_verb, execs_verb, extend_verb,
+    image_import_verb, image_ls_verb, image_rm_verb, inspect_verb, kill_verb, ls_verb, nodes_verb, port_verb, run_verb,
+    shell_verb, signal_verb, wait_verb;
+
+/* Both say it on stderr, and return the verb's exit status for that kind of failure. */
+int verb_failed(const struct invocation *call, const dsec_error *err);
+int verb_misused(const struct invocation *call, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+void result_free(void *pointer);
+#define SCOPED_RESULT __attribute__((cleanup(result_free)))

@@ -1,0 +1,51 @@
+#include "cli/allocate.h"
+#include "cli/output.h"
+#include "cli/records.h"
+#include "cli/table.h"
+#include "cli/verb.h"
+
+static void print_records(const dsec_images *images) {
+    json_t *records = json_array();
+    for (size_t i = 0; i < images->count; i++) json_array_append_new(records, image_record(images->items[i]));
+    print_json(records);
+}
+
+static void print_table(const dsec_images *images, bool names_only) {
+    struct table table = {0};
+    if (!names_only) TABLE_ROW(&table, "NAME", "DIGEST", "SIZE", "CREATED");
+    for (size_t i = 0; i < images->count; i++) {
+        const dsec_image *image = images->items[i];
+        SCOPED char *digest = allocate_text("%.19s", image->digest);
+        if (names_only)
+            TABLE_ROW(&table, image->name);
+        else
+            TABLE_ROW(&table, image->name, digest, format_size(image->size_bytes).text,
+                      format_time(image->created_unix_ms).text);
+    }
+    table_print(&table);
+}
+
+static int run(const struct invocation *call) {
+    if (call->options.quiet && call->options.json) return verb_misused(call, "give --quiet or --json, not both");
+    SCOPED_RESULT dsec_images *images = NULL;
+    dsec_error err;
+    if (dsec_image_list(&images, call->client, &err) < 0) return verb_failed(call, &err);
+    if (call->options.json)
+        print_records(images);
+    else
+        print_table(images, call->options.quiet);
+    return 0;
+}
+
+static const struct flag flags[] = {
+    {"quiet", 'q', FLAG_SWITCH, OPTION(quiet), NULL, "Print only names"},
+    {0},
+};
+
+const struct verb image_ls_verb = {
+    .name = "image ls",
+    .operands = "",
+    .summary = "List images",
+    .flags = {flags},
+    .run = run,
+};

@@ -1,0 +1,75 @@
+#include "cli/allocate.h"
+#include "cli/output.h"
+#include "cli/records.h"
+#include "cli/table.h"
+#include "cli/unicode.h"
+#include "cli/verb.h"
+
+#include <inttypes.h>
+
+static void add_if_set(struct table *table, const char *name, const char *text) {
+    if (*text) TABLE_ROW(table, name, text);
+}
+
+static void add_each(struct table *table, const char *name, const char *const *texts) {
+    for (; *texts; texts++) TABLE_ROW(table, name, *texts);
+}
+
+static void add_ending(struct table *table, const dsec_sandbox *sandbox) {
+    TABLE_ROW(table, "ended", format_time(sandbox->ended_unix_ms).text);
+    TABLE_ROW(table, "cause", dsec_sandbox_cause_name(sandbox->cause));
+    TABLE_ROW(table, "blame", dsec_blame_name(sandbox->blame));
+    add_if_set(table, "detail", sandbox->detail);
+    if (sandbox->cause != DSEC_SANDBOX_EXITED) return;
+    SCOPED char *status = allocate_text("%d", sandbox->exit_code),
+                *output = unicode_escape(sandbox->main_output.data, sandbox->main_output.size);
+    TABLE_ROW(table, "exit code", status);
+    add_if_set(table, "output", output);
+}
+
+static void print_table(const dsec_sandbox *sandbox) {
+    SCOPED char *cpus = allocate_text("%g", sandbox->millicpus / 1000.0),
+                *pids = allocate_text("%" PRIu32, sandbox->max_processes), *command = join(sandbox->argv, " ");
+    struct table table = {0};
+    TABLE_ROW(&table, "id", sandbox->id);
+    TABLE_ROW(&table, "state", dsec_sandbox_state_name(sandbox->state));
+    TABLE_ROW(&table, "node", sandbox->node);
+    TABLE_ROW(&table, "backend", sandbox->backend);
+    TABLE_ROW(&table, "image", sandbox->image);
+    add_each(&table, "layer", sandbox->layers);
+    add_each(&table, "label", sandbox->labels);
+    add_each(&table, "env", sandbox->env);
+    add_if_set(&table, "workdir", sandbox->cwd);
+    add_if_set(&table, "user", sandbox->user);
+    add_if_set(&table, "command", command);
+    TABLE_ROW(&table, "memory", format_size(sandbox->memory_bytes).text);
+    if (sandbox->millicpus) TABLE_ROW(&table, "cpus", cpus);
+    TABLE_ROW(&table, "pids", pids);
+    if (sandbox->idle_ms) TABLE_ROW(&table, "idle", format_duration(sandbox->idle_ms).text);
+    TABLE_ROW(&table, "created", format_time(sandbox->created_unix_ms).text);
+    if (sandbox->state == DSEC_STATE_ENDED)
+        add_ending(&table, sandbox);
+    else
+        TABLE_ROW(&table, "expires", format_time(sandbox->expires_unix_ms).text);
+    table_print(&table);
+}
+
+static int run(const struct invocation *call) {
+    SCOPED_RESULT dsec_sandbox *sandbox = NULL;
+    dsec_error err;
+    if (dsec_sandbox_inspect(&sandbox, call->client, call->operands.items[0], &err) < 0) return verb_failed(call, &err);
+    if (call->options.json)
+        print_json(sandbox_record(sandbox));
+    else
+        print_table(sandbox);
+    return 0;
+}
+
+const struct verb inspect_verb = {
+    .name = "inspect",
+    .operands = "ID",
+    .summary = "Describe a sandbox and, once it has ended, why",
+    .operands_min = 1,
+    .operands_max = 1,
+    .run = run,
+};

@@ -1,0 +1,79 @@
+#include "cli/common_flags.h"
+#include "cli/outcome.h"
+#include "cli/output.h"
+#include "cli/signals.h"
+
+#include <signal.h>
+
+enum {
+    ORPHAN_IDLE_MS = 10000, /* ends the sandbox if we are killed outright */
+    DEFAULT_TTL_MS = 3600000,
+    TTL_MARGIN_MS = 60000,
+    INTERRUPTED_CREATE_MS = 2000,
+};
+
+/* Even after a signal this waits a little for the answer: a sandbox whose id we never learn cannot be killed. */
+static dsec_event *await_sandbox(struct relay *r) {
+    int queue_fd = dsec_queue_fd(r->queue, &r->failure);
+    while (r->failure.code == 0) {
+        if (signals_poll(&(struct pollfd){queue_fd, POLLIN}, 1, r->fatal_signal ? INTERRUPTED_CREATE_MS : -1) == 0)
+            break;
+        for (int number; (number = signals_take());)
+            if (number != SIGWINCH) r->fatal_signal = number;
+        dsec_event *event;
+        if (dsec_queue_next(&event, r->queue, 0, &r->failure) <= 0) continue;
+        if (event->sandbox) return event;
+        if (event->error) r->failure = *event->error;
+        dsec_free(event);
+    }
+    return NULL;
+}
+
+static dsec_event *create(struct relay *r, const struct invocation *call) {
+    const struct options *o = &call->options;
+    dsec_create_opts opts = create_opts_of(o);
+    if (!opts.idle_ms) opts.idle_ms = ORPHAN_IDLE_MS;
+    if (!opts.ttl_ms && o->timeout_ms + TTL_MARGIN_MS > DEFAULT_TTL_MS) opts.ttl_ms = o->timeout_ms + TTL_MARGIN_MS;
+    dsec_op *op;
+    if (dsec_sandbox_create_async(&op, r->queue, NULL, call->operands.items[0], 1, &opts, &r->failure) < 0) return NULL;
+    dsec_event *created = await_sandbox(r);
+    dsec_op_free(op);
+    return created;
+}
+
+static int run(const struct invocation *call) {
+    struct relay r;
+    SCOPED_RESULT dsec_event *created = relay_begin(&r, call) == 0 ? create(&r, call) : NULL;
+    const char *id = r.signalled_sandbox = created ? created->sandbox->id : NULL;
+    if (id && !r.fatal_signal) {
+        dsec_exec_opts opts = exec_opts_of(&call->options);
+        opts.env = NULL; /* these three are the sandbox's already */
+        opts.cwd = opts.user = NULL;
+        dsec_exec_run_async(&r.op, r.queue, NULL, id, call->operands.items + 1, &opts, &r.failure);
+    }
+    relay_follow(&r);
+
+    /* The sandbox goes before anything more is printed, since printing can block. */
+    signals_release();
+    dsec_error err;
+    bool is_left = id && dsec_sandbox_kill(call->client, id, &err) < 0;
+    if (is_left) say("sandbox %s is left to its idle timeout: %s", id, err.message);
+    int status = outcome_of_relay(call, &r);
+    return is_left ? STATUS_PLATFORM : status;
+}
+
+const struct verb run_verb = {
+    .name = "run",
+    .operands = "IMAGE COMMAND...",
+    .summary = "Run one command in a new sandbox, and then kill it",
+    .details =
+        "Flags go before IMAGE. --idle defaults to 10s, which ends the sandbox even if dsec is killed outright.\n"
+        "\n  dsec run --timeout 10s base python3 -c 'print(6 * 7)'",
+    .operands_min = 2,
+    .operands_max = ANY_NUMBER,
+    .flags = {command_flags, sandbox_flags, process_flags},
+    .flags_end = FLAGS_BEFORE_OPERANDS,
+    .relays_status = true,
+    .catches_signals = true,
+    .run = run,
+};

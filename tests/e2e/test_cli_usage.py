@@ -1,0 +1,149 @@
+"""What the command line does without a daemon: help, bad arguments and doctor."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from harness.daemon import CRASH_REPORT, DSEC, clean_environment
+from harness.settings import REPOSITORY, scaled
+
+
+@pytest.fixture
+def alone(scratch):
+    """Runs dsec against a socket that does not exist. `within` is a command that goes on to run it."""
+
+    def run(*arguments, within=()):
+        env = {**clean_environment(), "DSEC_HOST": f"unix:{scratch}/dsecd.sock"}
+        done = subprocess.run(
+            [*within, DSEC, *arguments], env=env, input="", capture_output=True, text=True, timeout=scaled(60)
+        )
+        assert not CRASH_REPORT.search(done.stderr), done.stderr
+        return done
+
+    return run
+
+
+def test_every_verb_has_help_and_every_flag_is_in_the_manual(alone):
+    manual = (REPOSITORY / "docs/cli.md").read_text()
+    verbs = re.findall(r"^  ([a-z]+(?: [a-z]+)?)  +[A-Z]", alone("--help").stdout, re.MULTILINE)
+    assert {"run", "image import", "doctor"} < set(verbs)
+    for verb in verbs:
+        shown = alone(*verb.split(), "--help")
+        assert (shown.returncode, shown.stdout) == (0, alone("help", *verb.split()).stdout)
+        assert shown.stdout.startswith(f"Usage: dsec {verb} ")
+        assert max(map(len, shown.stdout.splitlines())) <= 120
+        assert f"`dsec {verb}" in manual
+        assert [flag for flag in re.findall(r"--[a-z-]+", shown.stdout) if flag not in manual] == []
+
+
+def test_version(alone):
+    assert re.fullmatch(r"dsec \d+\.\d+\.\d+\n", alone("--version").stdout)
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "words"),
+    [
+        ("", 2, "Usage: dsec"),
+        ("image", 2, "image import"),
+        ("launch", 2, 'unknown verb "launch"'),
+        ("ls --al", 2, "unknown flag --al"),
+        ("ls extra", 2, '"extra" is one argument too many'),
+        ("ls --all=no", 2, "--all takes no value"),
+        ("ls -q --json", 2, "not both"),
+        ("create", 2, "needs IMAGE"),
+        ("create --memory 0 base", 2, '--memory: "0" must be more than zero'),
+        ("create --memory=-1G base", 2, '--memory: "-1G" is not a size'),
+        ("create --ttl 99999999999999999999h base", 2, "--ttl"),
+        ("create --cpus 4294968 base", 2, "too large"),
+        ("create base --count", 2, "--count needs a value"),
+        ("create --key= base", 2, "--key needs a value"),
+        ("create --label solo base", 2, "KEY=VALUE"),
+        ("create -e NOT_SET_HERE base", 2, "NOT_SET_HERE"),
+        ("kill", 2, "either ids or --label"),
+        ("kill x --label a=b", 2, "either ids or --label"),
+        ("cp a ./b:c", 2, "ID:PATH"),
+        ("cp a:b c:d", 2, "ID:PATH"),
+        ("port x 65536", 2, "PORT"),
+        ("--json port x 80", 2, "--json does not apply"),
+        ("signal x 1 WOBBLE", 2, "not a signal"),
+        ("extend x -5m", 2, "not a duration"),
+        ("exec x", 125, "needs ID COMMAND"),
+        ("exec -iz x true", 125, "unknown flag -z"),
+        ("exec --timeout 0 x true", 125, "--timeout"),
+        ("exec x --timeout 1 true", 125, "flags go before"),
+        ("--timeout 1 exec x true", 125, "flags go after"),
+        ("shell x echo hi", 125, "too many"),
+        ("shell --close x true", 125, "take only"),
+        ("run -d base true", 125, "unknown flag -d"),
+        ("ls", 1, "dsecd.sock"),
+        ("create base", 1, "dsecd.sock"),
+        ("exec x true", 125, "dsecd.sock"),
+        ("shell x", 125, "dsecd.sock"),
+        ("run --json base true", 125, "dsecd.sock"),
+    ],
+)
+def test_a_failure_names_its_cause_and_prints_no_result(alone, line, status, words):
+    done = alone(*line.split())
+    assert (done.returncode, done.stdout) == (status, "")
+    assert words in done.stderr
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *["call", "pause", "resume", "log", "diff", "commit", "fork", "top", "project", "token", "job"],
+        *(f"image {verb}" for verb in ("pull", "build", "gc")),
+        *(f"create --{flag}" for flag in ("disk", "qos", "job", "allow")),
+        "exec --key",
+        "run --allow",
+        "kill --job",
+    ],
+)
+def test_what_belongs_to_a_later_version_is_refused_by_name(alone, line):
+    done = alone(*line.split(), "1", "x", "y")
+    assert done.returncode in (2, 125)
+    assert re.search(f"{line.split()[-1]}`? is not supported by this version", done.stderr)
+
+
+def findings(done):
+    return {finding["check"]: finding for finding in json.loads(done.stdout)}
+
+
+def test_doctor_passes_here_without_a_daemon_or_root(alone):
+    done = alone("doctor", "--json", within=["setpriv", "--reuid=65534"])
+    assert done.returncode == 0, done.stdout
+    assert findings(done)["cgroups"]["status"] == "ok"
+    assert findings(done)["daemon"]["status"] == "warning"
+    assert "remedy:" in alone("doctor").stdout
+
+
+OLD_KERNEL = "set -- setarch --uname-2.6 $@"
+COVER = "echo {} > $0/double; mount --bind $0/double {}"
+NO_FILESYSTEMS = COVER.format("ext4", "/proc/filesystems") + "; [ ! -d /lib/modules ] || mount -t tmpfs x /lib/modules"
+
+
+@pytest.mark.parametrize(
+    ("check", "status", "simulation"),
+    [
+        ("kernel", "missing", OLD_KERNEL),
+        ("erofs", "missing", NO_FILESYSTEMS),
+        ("overlayfs", "missing", NO_FILESYSTEMS),
+        ("loop devices", "missing", f"mount -t tmpfs x /dev; {OLD_KERNEL}"),
+        ("user namespaces", "missing", COVER.format(0, "/proc/sys/user/max_user_namespaces")),
+        ("user namespaces", "missing", "set -- unshare --map-root-user $@"),
+        ("cgroups", "missing", "mount -t tmpfs x /sys/fs/cgroup"),
+        ("mkfs.erofs", "missing", "PATH=$0"),
+        ("state directory", "missing", "mount -t ramfs x $0"),
+        ("state directory", "missing", "mount -t tmpfs -o ro x $0"),
+        ("disk space", "missing", "mount -t tmpfs -o size=1M x $0"),
+        ("descriptors", "warning", "ulimit -n 1024"),
+    ],
+)
+def test_doctor_finds_a_simulated_lack_and_gives_its_remedy(alone, scratch, check, status, simulation):
+    within = ["unshare", "--mount", "sh", "-ec", f'{simulation}; exec "$@"', scratch]
+    done = alone("doctor", "--json", "--state-dir", scratch / "not/yet", within=within)
+    assert findings(done)[check]["status"] == status
+    assert findings(done)[check]["remedy"]
+    assert done.returncode == (status == "missing")
