@@ -62,22 +62,20 @@ static void tick_if_due(dsec_queue *q) {
     DL_FOREACH_SAFE (q->ops, op, next) op_tick(op);
 }
 
-/* Waits for one step and runs it. Called with the lock, which it gives up meanwhile. False once the loop has closed. */
-static bool advance(dsec_queue *q, uint64_t deadline_ns) {
+/* Waits for one step and runs it. Called with the lock, which it gives up meanwhile. */
+static void advance(dsec_queue *q, uint64_t deadline_ns) {
     if (q->tick_ns < deadline_ns) deadline_ns = q->tick_ns;
-    struct rpc_step *step;
     pthread_mutex_unlock(&q->lock);
-    bool open = rpc_loop_wait(&step, q->loop, deadline_ns);
+    struct rpc_step *step = rpc_loop_wait(q->loop, deadline_ns);
     pthread_mutex_lock(&q->lock);
     if (step) rpc_step_run(step);
     tick_if_due(q);
-    return open;
 }
 
 static void *run_until_closed(void *queue) {
     dsec_queue *q = queue;
     pthread_mutex_lock(&q->lock);
-    while (advance(q, RPC_FOREVER)) continue;
+    while (!rpc_loop_is_over(q->loop)) advance(q, RPC_FOREVER);
     pthread_mutex_unlock(&q->lock);
     return NULL;
 }

@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/xattr.h>
 
 struct packer {
     struct archive *disk, *tar;
@@ -47,12 +48,22 @@ static int write_data(struct packer *p, const char *path, la_int64_t size) {
     return 0;
 }
 
+/* libarchive would turn these into text, which the daemon does not read. */
+static void add_acls(struct packer *p, struct archive_entry *entry, const char *path) {
+    static const char *const names[] = {"system.posix_acl_access", "system.posix_acl_default"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        ssize_t size = lgetxattr(path, names[i], p->block, p->block_size);
+        if (size > 0) archive_entry_xattr_add_entry(entry, names[i], p->block, (size_t)size);
+    }
+}
+
 static int write_entry(struct packer *p, struct archive_entry *entry) {
     AUTO_FREE char *path = strdup(archive_entry_pathname(entry));
     if (!path) return error_set(p->err, -ENOMEM, "out of memory");
     if (archive_read_disk_can_descend(p->disk) && archive_read_disk_descend(p->disk) != ARCHIVE_OK)
         return fail(p, p->disk, path);
     if (archive_entry_filetype(entry) == AE_IFSOCK) return 0;
+    add_acls(p, entry, path);
     archive_entry_copy_pathname(entry, path + strlen(p->root) - 1);
     /* These change by being read, and would make each import of one tree a different archive. */
     archive_entry_unset_atime(entry);
@@ -74,7 +85,8 @@ static int pack(struct packer *p, struct archive_entry *entry) {
         archive_write_open(p->tar, p, NULL, on_block, NULL) != ARCHIVE_OK)
         return fail(p, p->tar, p->root);
     archive_entry_linkresolver_set_strategy(p->links, archive_format(p->tar));
-    int behaviour = ARCHIVE_READDISK_NO_TRAVERSE_MOUNTS | ARCHIVE_READDISK_NO_FFLAGS | ARCHIVE_READDISK_NO_SPARSE;
+    int behaviour = ARCHIVE_READDISK_NO_TRAVERSE_MOUNTS | ARCHIVE_READDISK_NO_FFLAGS | ARCHIVE_READDISK_NO_ACL |
+                    ARCHIVE_READDISK_NO_SPARSE;
     if (archive_read_disk_set_symlink_physical(p->disk) != ARCHIVE_OK ||
         archive_read_disk_set_behavior(p->disk, behaviour) != ARCHIVE_OK ||
         archive_read_disk_open(p->disk, p->root) != ARCHIVE_OK)

@@ -33,14 +33,15 @@ struct rpc_step;
 #define RPC_FOREVER UINT64_MAX
 
 int rpc_loop_new(struct rpc_loop **out, dsec_error *err);
-/* Does the I/O on this thread until a step completes, which it returns, or until the monotonic deadline. Returns false
- * once the loop is closed and empty. */
-bool rpc_loop_wait(struct rpc_step **out, struct rpc_loop *loop, uint64_t deadline_ns);
+/* Does the I/O on this thread until a step completes. NULL at the monotonic deadline, or if the loop is over. */
+struct rpc_step *rpc_loop_wait(struct rpc_loop *loop, uint64_t deadline_ns);
 /* Makes the callbacks for a step. */
 void rpc_step_run(struct rpc_step *step);
 /* Every stream must have been cancelled, and none may be opened afterwards. */
 void rpc_loop_close(struct rpc_loop *loop);
-/* After rpc_loop_wait has returned false. */
+/* Whether it is closed and every stream has ended. */
+bool rpc_loop_is_over(const struct rpc_loop *loop);
+/* Needs rpc_loop_is_over. */
 void rpc_loop_free(struct rpc_loop *loop);
 
 /* A call of any shape. */

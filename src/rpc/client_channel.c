@@ -1,7 +1,6 @@
 /* A daemon's address and credentials, and the connections made from them. */
 #include "rpc/client_private.h"
 
-#include "base/fd.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -102,7 +101,7 @@ static void connection_retire(struct connection *c) {
     c->current_of = NULL;
     if (c->streams > 0) return;
     DL_DELETE(connections, c);
-    fd_close(&c->link.watch_fd);
+    unix_link_hang_up(&c->link);
     grpc_channel_destroy(c->grpc);
     free(c);
 }

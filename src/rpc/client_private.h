@@ -14,6 +14,8 @@ struct unix_link {
 
 int unix_link_connect(struct unix_link *out, const char *path, dsec_error *err);
 bool unix_link_is_up(const struct unix_link *link);
+/* Also fails a write that is stuck, which gRPC would wait for. */
+void unix_link_hang_up(struct unix_link *link);
 /* For a forked child, whose copies would otherwise hide the parent's death from the daemon. Async-signal-safe. */
 void unix_link_disown(struct unix_link *link);
 
@@ -44,9 +46,18 @@ void runtime_stop_if_idle(void);
 /* gRPC's threads inherit the mask of whoever makes them, and must not take the program's signals. */
 void runtime_block_signals(sigset_t *saved);
 
+/* gRPC cannot take back a write that the socket has no room for, even from a cancelled call. So that a frozen daemon
+ * holds up nobody, a stream may end for its owner and linger until its last send is over, and its loop with it. */
 struct rpc_loop {
+    struct rpc_loop *prev, *next; /* once it has been freed, and only lingers */
     grpc_completion_queue *completions;
+    size_t streams; /* that have not ended */
+    struct rpc_stream *lingering;
+    bool closed;
 };
+
+/* Completes a step that does nothing, to wake whoever waits on the loop. */
+void lingering_wake(struct rpc_stream *s);
 
 struct rpc_step {
     struct rpc_stream *stream;

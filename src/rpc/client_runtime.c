@@ -16,13 +16,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <utlist.h>
 
-enum { THREAD_EXIT_WAIT_MS = 500, THREAD_EXIT_POLL_US = 100 };
+enum { THREAD_EXIT_WAIT_MS = 500, THREAD_EXIT_POLL_US = 100, LINGER_WAIT_MS = 500 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static int setup_error;
 static size_t loops;
+static struct rpc_loop *lingering_loops;
 static bool running;
 static uint64_t stopped_ns;
 static bool threads_may_remain; /* it has run since its threads were last seen to be gone */
@@ -86,9 +88,30 @@ void runtime_unlock(void) {
     pthread_mutex_unlock(&lock);
 }
 
+static void loop_destroy(struct rpc_loop *loop) {
+    grpc_completion_queue_destroy(loop->completions);
+    free(loop);
+}
+
+/* Writes finish in order, so the oldest loop is the first to be free. */
+static void reap_lingering_loops(uint64_t deadline_ns) {
+    while (lingering_loops) {
+        struct rpc_loop *loop = lingering_loops;
+        while (loop->lingering) {
+            struct rpc_step *step = rpc_loop_wait(loop, deadline_ns);
+            if (!step) return;
+            rpc_step_run(step);
+        }
+        DL_DELETE(lingering_loops, loop);
+        loop_destroy(loop);
+    }
+}
+
 void runtime_stop_if_idle(void) {
     if (!running || loops > 0) return;
     connections_close_all();
+    reap_lingering_loops(clock_monotonic_ns() + LINGER_WAIT_MS * NS_PER_MS);
+    if (lingering_loops) return;
     grpc_shutdown_blocking();
     running = false;
     stopped_ns = clock_monotonic_ns();
@@ -109,7 +132,7 @@ int rpc_check_process(dsec_error *err) {
 
 int rpc_loop_new(struct rpc_loop **out, dsec_error *err) {
     pthread_once(&once, set_up);
-    struct rpc_loop *loop = setup_error ? NULL : malloc(sizeof *loop);
+    struct rpc_loop *loop = setup_error ? NULL : calloc(1, sizeof *loop);
     if (!loop) return error_set(err, -ENOMEM, "out of memory");
     runtime_lock();
     if (!running) {
@@ -135,21 +158,31 @@ static gpr_timespec grpc_deadline(uint64_t deadline_ns) {
                         gpr_time_from_nanos((int64_t)(deadline_ns - now_ns), GPR_TIMESPAN));
 }
 
-bool rpc_loop_wait(struct rpc_step **out, struct rpc_loop *loop, uint64_t deadline_ns) {
+struct rpc_step *rpc_loop_wait(struct rpc_loop *loop, uint64_t deadline_ns) {
     grpc_event event = grpc_completion_queue_next(loop->completions, grpc_deadline(deadline_ns), NULL);
-    *out = event.type == GRPC_OP_COMPLETE ? event.tag : NULL;
-    if (*out) (*out)->succeeded = event.success;
-    return event.type != GRPC_QUEUE_SHUTDOWN;
+    if (event.type != GRPC_OP_COMPLETE) return NULL;
+    struct rpc_step *step = event.tag;
+    step->succeeded = event.success;
+    return step;
 }
 
 void rpc_loop_close(struct rpc_loop *loop) {
+    loop->closed = true;
+    if (loop->lingering) lingering_wake(loop->lingering);
     grpc_completion_queue_shutdown(loop->completions);
 }
 
+bool rpc_loop_is_over(const struct rpc_loop *loop) {
+    return loop->closed && loop->streams == 0;
+}
+
 void rpc_loop_free(struct rpc_loop *loop) {
-    grpc_completion_queue_destroy(loop->completions);
-    free(loop);
     runtime_lock();
     loops--;
+    if (loop->lingering)
+        DL_APPEND(lingering_loops, loop);
+    else
+        loop_destroy(loop);
+    reap_lingering_loops(0);
     runtime_unlock();
 }

@@ -6,13 +6,16 @@
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <utlist.h>
 
 /* Longer timeouts would overflow gRPC's clock, and are as good as none. */
 #define TIMEOUT_MAX_MS (UINT64_C(1) << 40)
 
 struct rpc_stream {
+    struct rpc_stream *prev, *next; /* while it lingers */
+    struct rpc_loop *loop;
     grpc_call *call;
-    struct connection *connection;
+    struct connection *connection; /* NULL once it has ended */
     const struct rpc_channel *channel;
     const struct rpc_remote_method *method;
     const struct rpc_stream_events *events;
@@ -94,8 +97,22 @@ static bool describe_status(const struct rpc_stream *s, dsec_error *err) {
     return !named && code == -ENOTCONN;
 }
 
+static void free_if_idle(struct rpc_stream *s) {
+    if (s->send.pending || s->close.pending) return;
+    DL_DELETE(s->loop->lingering, s);
+    grpc_metadata_array_destroy(&s->headers);
+    grpc_metadata_array_destroy(&s->trailers);
+    grpc_slice_unref(s->details);
+    grpc_call_unref(s->call);
+    free(s);
+}
+
+void lingering_wake(struct rpc_stream *s) {
+    begin(&s->close, NULL, 0);
+}
+
 static void end_if_over(struct rpc_stream *s) {
-    if (s->send.pending || s->receive.pending || s->close.pending) return;
+    if (s->receive.pending || s->close.pending) return;
     if (!s->responses_over && !s->cancellation.code && s->status == GRPC_STATUS_OK) {
         rpc_stream_read(s);
         return;
@@ -104,12 +121,11 @@ static void end_if_over(struct rpc_stream *s) {
     bool broken = !failure.code && s->status != GRPC_STATUS_OK && describe_status(s, &failure);
     const struct rpc_stream_events *events = s->events;
     void *owner = s->owner;
-    grpc_metadata_array_destroy(&s->headers);
-    grpc_metadata_array_destroy(&s->trailers);
-    grpc_slice_unref(s->details);
-    grpc_call_unref(s->call);
     connection_release(s->connection, broken);
-    free(s);
+    s->connection = NULL;
+    s->loop->streams--;
+    DL_APPEND(s->loop->lingering, s);
+    free_if_idle(s);
     events->on_end(owner, failure.code ? &failure : NULL);
 }
 
@@ -138,8 +154,12 @@ static void on_receive_done(struct rpc_stream *s, bool succeeded) {
 
 void rpc_step_run(struct rpc_step *step) {
     step->pending = false;
-    if (step->finish) step->finish(step->stream, step->succeeded);
-    end_if_over(step->stream);
+    struct rpc_stream *s = step->stream;
+    if (step->finish) step->finish(s, step->succeeded);
+    if (s->connection)
+        end_if_over(s);
+    else
+        free_if_idle(s);
 }
 
 /* The request goes first and in one write, so the daemon is already at work while the receives are posted. */
@@ -171,7 +191,8 @@ int rpc_stream_open(struct rpc_stream **out, struct rpc_loop *loop, struct rpc_c
                          RPC_MESSAGE_MAX);
     struct rpc_stream *s = malloc(sizeof *s);
     if (!s) return error_set(err, -ENOMEM, "out of memory");
-    *s = (struct rpc_stream){.channel = channel,
+    *s = (struct rpc_stream){.loop = loop,
+                             .channel = channel,
                              .method = start->method,
                              .events = start->events,
                              .owner = start->owner,
@@ -192,6 +213,7 @@ int rpc_stream_open(struct rpc_stream **out, struct rpc_loop *loop, struct rpc_c
     s->call = grpc_channel_create_call(s->connection->grpc, NULL, GRPC_PROPAGATE_DEFAULTS, loop->completions,
                                        grpc_slice_from_static_string(s->method->path), NULL, deadline, NULL);
     s->request = rpc_encode(start->request);
+    loop->streams++;
     begin_call(s);
     *out = s;
     return 0;
@@ -203,7 +225,7 @@ void rpc_stream_read(struct rpc_stream *s) {
 }
 
 bool rpc_stream_can_send(const struct rpc_stream *s) {
-    return s->method->streams_requests && !s->send.pending && !s->send_failed && s->close.pending &&
+    return s->connection && s->method->streams_requests && !s->send.pending && !s->send_failed && s->close.pending &&
            !s->responses_over && !s->cancellation.code;
 }
 

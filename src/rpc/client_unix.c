@@ -42,6 +42,11 @@ bool unix_link_is_up(const struct unix_link *link) {
     return fd_await(link->watch_fd, POLLRDHUP, 0) < 0;
 }
 
+void unix_link_hang_up(struct unix_link *link) {
+    if (link->watch_fd >= 0) shutdown(link->watch_fd, SHUT_RDWR);
+    fd_close(&link->watch_fd);
+}
+
 void unix_link_disown(struct unix_link *link) {
     struct stat ours, theirs;
     /* If gRPC has closed its descriptor, the number may be someone else's by now. */
