@@ -1,0 +1,46 @@
+/* Answers that break the API's rules, from the test double in tests/e2e/test_sdk.py. The sandbox's id picks one. */
+#include "support.h"
+
+TEST(no_result_is_invented) {
+    assert_refused(dsec_exec_run(NULL, client, "no-result", LIST("x"), NULL, &err), EPROTO, "without a result");
+    assert_refused(dsec_exec_run(NULL, client, "no-cause", LIST("x"), NULL, &err), EPROTO, "no cause");
+    assert_refused(dsec_exec_run(NULL, client, "repeated-output", LIST("x"), NULL, &err), EPROTO, "not asked for");
+    assert_refused(dsec_sandbox_create(NULL, client, "no-answer", NULL, &err), EPROTO, "every sandbox");
+    assert_refused(dsec_sandbox_create(NULL, client, "bad-index", NULL, &err), EPROTO, "more sandboxes");
+    assert_refused(dsec_file_read(NULL, client, "no-entry", "f", 0, &err), EPROTO, "no file");
+}
+
+TEST(missing_output_is_flagged_even_if_the_daemon_does_not) {
+    dsec_exec *r;
+    assert_ok(dsec_exec_run(&r, client, "hole", LIST("x"), NULL, &err));
+    assert_true(((dsec_exec *)hold(r))->truncated);
+    assert_bytes(r->out, "tail");
+}
+
+TEST(a_status_without_the_trailer_is_mapped) {
+    assert_refused(dsec_node_list(NULL, client, &err), ENOTSUP, "dsec.v1.Nodes/List");
+}
+
+TEST(a_download_cannot_leave_its_destination) {
+    local("mkdir outside; echo safe > outside/victim");
+    const char *const *id = LIST("dot-dot", "absolute", "through-symlink", "hard-link-out", "nul");
+    for (; *id; id++) assert_true(dsec_download(NULL, client, *id, scratch, *id, NULL, &err) < 0);
+    local("[ $(ls outside) = victim ]; [ $(cat outside/victim) = safe ]; [ $(stat -c %h outside/victim) = 1 ]\n"
+          "[ -L through-symlink/link ]; [ -z \"$(ls -A nul)\" ]");
+}
+
+TEST(a_download_that_fails_leaves_no_partial_file) {
+    assert_refused(dsec_download(NULL, client, "cut-short", "f", "f", NULL, &err), ENOTCONN, "cut short");
+    local("[ -z \"$(ls -A)\" ]");
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest cases[] = {
+        CASE(no_result_is_invented),
+        CASE(missing_output_is_flagged_even_if_the_daemon_does_not),
+        CASE(a_status_without_the_trailer_is_mapped),
+        CASE(a_download_cannot_leave_its_destination),
+        CASE(a_download_that_fails_leaves_no_partial_file),
+    };
+    return RUN_CASES(cases, argc, argv);
+}

@@ -1,0 +1,72 @@
+/* Fails the library's Nth allocation, for each N until a call needs fewer. LeakSanitizer judges what is left. */
+#include "support.h"
+
+void *__real_malloc(size_t size);
+void *__real_calloc(size_t count, size_t size);
+void *__real_realloc(void *memory, size_t size);
+void *__wrap_malloc(size_t size);
+void *__wrap_calloc(size_t count, size_t size);
+void *__wrap_realloc(void *memory, size_t size);
+
+static long countdown; /* 0 when nothing is to fail */
+
+static bool fails_now(void) {
+    if (countdown == 0 || --countdown > 0) return false;
+    errno = ENOMEM;
+    return true;
+}
+
+void *__wrap_malloc(size_t size) {
+    return fails_now() ? NULL : __real_malloc(size);
+}
+
+void *__wrap_calloc(size_t count, size_t size) {
+    return fails_now() ? NULL : __real_calloc(count, size);
+}
+
+void *__wrap_realloc(void *memory, size_t size) {
+    return fails_now() ? NULL : __real_realloc(memory, size);
+}
+
+/* `call` gives `result`, a variable of `type`, of which `right` must hold whenever the call succeeds. */
+#define EXHAUST(type, call, right)                                                             \
+    for (long n = 1, unspent = 0; !unspent; n++) {                                             \
+        type *result = NULL; /* NOLINT(bugprone-macro-parentheses): a type cannot have them */ \
+        countdown = n;                                                                         \
+        int code = (call);                                                                     \
+        unspent = countdown;                                                                   \
+        countdown = 0;                                                                         \
+        require(n > 1 || !unspent);                                                            \
+        if (unspent) assert_ok(code);                                                          \
+        if (code < 0) assert_refused(code, ENOMEM, "memory");                                  \
+        if (code == 0) require(right);                                                         \
+        dsec_free(result);                                                                     \
+    }
+
+TEST(each_call_is_right_or_says_that_memory_ran_out) {
+    const char *const *labels = LIST("no=memory");
+    const dsec_create_opts *keyed = OPTS(dsec_create_opts, .labels = labels, .env = LIST("A=1"), .key = scratch);
+    const dsec_exec_opts *with_input = OPTS(dsec_exec_opts, .env = LIST("A=1"), .input = "in", .input_size = 2);
+    local("mkdir t; echo x > t/f; ln t/f t/g");
+    EXHAUST(dsec_sandbox, dsec_sandbox_create(&result, client, image(), keyed, &err),
+            strcmp(result->labels[0], "no=memory") == 0 && strcmp(result->env[0], "A=1") == 0)
+    EXHAUST(dsec_sandboxes, dsec_sandbox_list(&result, client, OPTS(dsec_list_opts, .labels = labels), &err),
+            result->count == 1 && *result->items[0]->id)
+    EXHAUST(dsec_exec, dsec_exec_run(&result, client, sandbox, BASH("cat; echo $A"), with_input, &err),
+            strcmp(result->out.data, "in1\n") == 0)
+    EXHAUST(dsec_execs, dsec_exec_list(&result, client, sandbox, &err), result->count > 0)
+    EXHAUST(dsec_copy, dsec_upload(&result, client, sandbox, "t", "/tmp", NULL, &err), result->entries == 3)
+    EXHAUST(dsec_copy, dsec_download(&result, client, sandbox, "/tmp/t", "t", NULL, &err), result->entries == 3)
+    EXHAUST(dsec_file, dsec_file_read(&result, client, sandbox, "/tmp/t/f", 0, &err), result->content.size == 2)
+    EXHAUST(dsec_nodes, dsec_node_list(&result, client, &err), *result->items[0]->backends)
+    EXHAUST(dsec_images, dsec_image_list(&result, client, &err), result->count > 0)
+    EXHAUST(dsec_strings, dsec_sandbox_kill_many(&result, client, OPTS(dsec_selection, .ids = LIST(sandbox)), &err),
+            strcmp(result->items[0], sandbox) == 0)
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest cases[] = {
+        SANDBOX_CASE(each_call_is_right_or_says_that_memory_ran_out),
+    };
+    return RUN_CASES(cases, argc, argv);
+}
