@@ -1,0 +1,283 @@
+#include "agent/exec.h"
+
+#include "agent/link.h"
+#include "agent/reader.h"
+#include "agent/stdio_plan.h"
+#include "base/clock.h"
+#include "base/memory.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include <utlist.h>
+
+enum { RUNNING_MAX = 256, FINISHED_MAX = 64, COMMAND_SHOWN_MAX = 200 };
+#define FINISHED_OUTPUT_MAX (16 * MIB)
+
+/* Finished ones are in the order of finishing. */
+static struct exec *execs;
+static uint64_t last_id;
+static size_t running_count;
+static bool stopped;
+
+static char *join_words(struct frame words) {
+    size_t size = words.tail_size < COMMAND_SHOWN_MAX + 1 ? words.tail_size : COMMAND_SHOWN_MAX + 1;
+    char *text = must_copy(words.tail, size ? size - 1 : 0);
+    for (size_t i = 0; i + 1 < size; i++)
+        if (text[i] == '\0') text[i] = ' ';
+    return text;
+}
+
+static void on_timeout(struct watch *watch, short ready) {
+    (void)ready;
+    exec_stop(CONTAINER_OF(watch, struct exec, timeout), EXEC_TIMEOUT);
+}
+
+int exec_new(struct exec **out, const struct wire_exec *request, const char *shell, struct frame words,
+             dsec_error *err) {
+    if (running_count == RUNNING_MAX)
+        return error_set(err, -EAGAIN, "the sandbox is already running %d execs, which is the limit", RUNNING_MAX);
+    struct exec *exec = must_new(struct exec);
+    exec->id = ++last_id;
+    exec->flags = request->flags;
+    exec->command = join_words(words);
+    exec->shell = must_strdup(shell);
+    for (int i = 0; i < 2; i++) ring_init(&exec->rings[i], request->output_limit);
+    if (request->timeout_ms) {
+        watch_start(&exec->timeout, -1, 0, on_timeout);
+        exec->timeout.deadline_ns = clock_monotonic_ns() + request->timeout_ms * NS_PER_MS;
+    }
+    DL_APPEND(execs, exec);
+    running_count++;
+    *out = exec;
+    return 0;
+}
+
+static void on_output(void *owner) {
+    struct exec *exec = owner;
+    readers_update(exec);
+    if (exec->runner->on_output) exec->runner->on_output(exec);
+}
+
+static void stop_input(struct exec *exec) {
+    watch_stop(&exec->input);
+    buffer_fini(&exec->queued_input);
+}
+
+static void feed(struct exec *exec) {
+    struct buffer *queue = &exec->queued_input;
+    ssize_t size = buffer_size(queue) > 0 ? write(exec->input.fd, buffer_data(queue), buffer_size(queue)) : 0;
+    if (size > 0) buffer_consume(queue, (size_t)size);
+    exec->input.events = buffer_size(queue) > 0 ? POLLOUT : 0;
+    if ((size < 0 && errno != EAGAIN) || (exec->input_ends && buffer_size(queue) == 0)) stop_input(exec);
+}
+
+static void on_input_writable(struct watch *watch, short ready) {
+    struct exec *exec = CONTAINER_OF(watch, struct exec, input);
+    /* A terminal that nobody holds reports a hang-up, yet neither takes input nor refuses it. */
+    if (ready & POLLHUP)
+        stop_input(exec);
+    else
+        feed(exec);
+    readers_update(exec);
+}
+
+void exec_begin(struct exec *exec, struct leaf *leaf, struct outlet *const outlets[2], int take_input_fd) {
+    exec->leaf = leaf;
+    usage_read(&exec->usage_before, leaf);
+    for (int i = 0; i < 2; i++) {
+        exec->outlets[i] = outlets[i];
+        outlet_direct(outlets[i], &exec->rings[i], on_output, exec);
+    }
+    if (take_input_fd >= 0) watch_start(&exec->input, take_input_fd, 0, on_input_writable);
+}
+
+void exec_set_started(struct exec *exec, pid_t pid) {
+    exec->started = true;
+    exec->pid = pid;
+    readers_update(exec);
+}
+
+void exec_stop_clock(struct exec *exec) {
+    watch_stop(&exec->timeout);
+    if (exec->leaf && !exec->result.wall_ns) exec->result.wall_ns = clock_monotonic_ns() - exec->usage_before.at_ns;
+}
+
+static void destroy(struct exec *exec) {
+    DL_DELETE(execs, exec);
+    for (int i = 0; i < 2; i++) ring_forget(&exec->rings[i]);
+    free(exec->command);
+    free(exec->shell);
+    free(exec->detail);
+    free(exec);
+}
+
+/* Newest first, so the oldest lose their output and then their result. One that is being read is left alone. */
+static void evict_finished(struct exec *newest) {
+    size_t count = 1, bytes = 0;
+    for (struct exec *exec = newest->prev, *older; exec != newest; exec = older) {
+        older = exec->prev;
+        if (!exec_is_finished(exec) || exec->readers || (exec->flags & EXEC_FLAG_MAIN)) continue;
+        for (int i = 0; i < 2; i++) {
+            bytes += exec->rings[i].end - exec->rings[i].start;
+            if (bytes > FINISHED_OUTPUT_MAX) ring_forget(&exec->rings[i]);
+        }
+        if (++count > FINISHED_MAX) destroy(exec);
+    }
+}
+
+static void conclude(struct exec *exec, const char *detail) {
+    exec->detail = must_strdup(detail ? detail : "");
+    exec->runner = NULL;
+    exec->leaf = NULL;
+    stop_input(exec);
+    for (int i = 0; i < 2; i++) {
+        exec->outlets[i] = NULL;
+        exec->result.sizes[i] = exec->rings[i].end;
+    }
+    running_count--;
+    DL_DELETE(execs, exec);
+    DL_APPEND(execs, exec);
+    readers_update(exec);
+    evict_finished(exec);
+    if (exec->flags & EXEC_FLAG_MAIN && exec->started && !stopped) {
+        execs_announce_main();
+        execs_stop_all();
+    }
+}
+
+static void set_outcome(struct wire_result *result, enum exec_cause cause, enum blame blame, int exit_code,
+                        int signal) {
+    result->cause = cause;
+    result->blame = blame;
+    result->exit_code = exit_code;
+    result->signal = (uint32_t)signal;
+}
+
+/* Once we have begun to kill a command its status means nothing: a parent may see its child die, and exit with 0. */
+static void set_stopped_outcome(struct wire_result *result, enum exec_cause cause) {
+    if (cause == EXEC_TIMEOUT)
+        set_outcome(result, cause, BLAME_WORKLOAD, STATUS_TIMEOUT, 0);
+    else if (cause == EXEC_SANDBOX_ENDED)
+        set_outcome(result, cause, BLAME_PLATFORM, STATUS_PLATFORM, 0); /* the daemon knows whose doing it was */
+    else
+        set_outcome(result, cause, BLAME_CALLER, STATUS_SIGNAL_BASE + SIGKILL, SIGKILL);
+}
+
+void exec_finish(struct exec *exec, int status) {
+    struct wire_result *result = &exec->result;
+    exec_stop_clock(exec);
+    if (exec->stop_cause) {
+        set_stopped_outcome(result, exec->stop_cause);
+    } else if (WIFSIGNALED(status)) {
+        int signal = WTERMSIG(status);
+        enum blame blame = exec->signals_sent >> (signal - 1) & 1 ? BLAME_CALLER : BLAME_WORKLOAD;
+        set_outcome(result, EXEC_SIGNALED, blame, STATUS_SIGNAL_BASE + signal, signal);
+    } else {
+        set_outcome(result, EXEC_EXITED, BLAME_WORKLOAD, WEXITSTATUS(status), 0);
+    }
+    conclude(exec, usage_judge(result, &exec->usage_before, exec->leaf));
+}
+
+void exec_fail_to_start(struct exec *exec, const struct spawn_failure *failure) {
+    exec_stop_clock(exec);
+    if (exec->stop_cause)
+        set_stopped_outcome(&exec->result, exec->stop_cause);
+    else
+        set_outcome(&exec->result, EXEC_NOT_STARTED, failure->blame, failure->exit_code, 0);
+    conclude(exec, failure->error.message);
+}
+
+/* A command whose clock has stopped has ended by itself, and only its output is still awaited. */
+static bool can_be_stopped(const struct exec *exec) {
+    return !exec_is_finished(exec) && !exec->stop_cause && !exec->result.wall_ns;
+}
+
+void exec_stop(struct exec *exec, enum exec_cause cause) {
+    if (!can_be_stopped(exec)) return;
+    exec->stop_cause = cause;
+    exec->runner->kill(exec);
+}
+
+void exec_signal(struct exec *exec, int signal) {
+    if (!can_be_stopped(exec)) {
+        if (signal == SIGKILL) leaf_kill_leftovers(exec->id);
+    } else if (signal == SIGKILL) {
+        exec_stop(exec, EXEC_SIGNALED);
+    } else {
+        exec->signals_sent |= UINT64_C(1) << (signal - 1);
+        exec->runner->signal(exec, signal);
+    }
+}
+
+void exec_write_input(struct exec *exec, const void *data, size_t size) {
+    if (!watch_is_active(&exec->input) || exec->input_ends) return;
+    buffer_append(&exec->queued_input, data, size);
+    if (size > 0) exec->input_mid_line = ((const char *)data)[size - 1] != '\n';
+    feed(exec);
+}
+
+void exec_close_input(struct exec *exec) {
+    /* A terminal has no end to close. Ctrl-D ends the line if one is begun, and only otherwise reads as end of file. */
+    if (exec->flags & EXEC_FLAG_TERMINAL) exec_write_input(exec, "\4\4", exec->input_mid_line ? 2 : 1);
+    exec->input_ends = true;
+    if (watch_is_active(&exec->input)) feed(exec);
+}
+
+void exec_resize(struct exec *exec, struct wire_size size) {
+    if (exec->flags & EXEC_FLAG_TERMINAL && outlet_is_open(exec->outlets[0]))
+        stdio_resize(exec->outlets[0]->watch.fd, size);
+}
+
+struct exec *execs_find(uint64_t id) {
+    struct exec *exec;
+    DL_SEARCH_SCALAR(execs, exec, id, id);
+    return exec;
+}
+
+struct exec *execs_first(void) {
+    return execs;
+}
+
+void execs_stop_all(void) {
+    stopped = true;
+    struct exec *exec;
+    DL_FOREACH (execs, exec)
+        if (can_be_stopped(exec)) exec->stop_cause = EXEC_SANDBOX_ENDED;
+    kill(-1, SIGKILL);
+}
+
+bool execs_are_stopped(void) {
+    return stopped;
+}
+
+static struct exec *find_main(void) {
+    struct exec *exec = execs_find(1);
+    return exec && exec->flags & EXEC_FLAG_MAIN ? exec : NULL;
+}
+
+bool execs_any_running(void) {
+    return running_count > 0;
+}
+
+bool execs_are_busy(void) {
+    const struct exec *main_exec = find_main();
+    return running_count > (main_exec && !exec_is_finished(main_exec));
+}
+
+void execs_announce_main(void) {
+    const struct exec *exec = find_main();
+    if (!exec || !exec->started || !exec_is_finished(exec)) return;
+    AUTO_BUFFER struct buffer tail = {0};
+    frame_add_text(&tail, exec->detail);
+    const struct ring *ring = &exec->rings[0];
+    uint64_t offset = ring->end - ring->start > MAIN_OUTPUT_MAX ? ring->end - MAIN_OUTPUT_MAX : ring->start;
+    while (offset < ring->end) {
+        const uint8_t *data;
+        size_t size = ring_peek(&data, ring, offset, SIZE_MAX);
+        buffer_append(&tail, data, size);
+        offset += size;
+    }
+    link_send(&(struct frame){.type = FRAME_MAIN_ENDED, FRAME_FIXED(exec->result), FRAME_TAIL(&tail)});
+}

@@ -1,0 +1,79 @@
+/* An exec: one command's input, kept output and result, whether a process of its own or a shell runs it. */
+#pragma once
+
+#include "agent/outlet.h"
+#include "agent/spawn.h"
+#include "agent/usage.h"
+#include "base/protocol.h"
+
+struct exec;
+
+/* What differs between a process and a shell command. */
+struct exec_runner {
+    /* Ends everything that the command started, and calls exec_finish when that is done. */
+    void (*kill)(struct exec *exec);
+    void (*signal)(struct exec *exec, int signal);
+    /* An outlet has more bytes or has closed. May be NULL. */
+    void (*on_output)(struct exec *exec);
+};
+
+struct exec {
+    uint64_t id;
+    pid_t pid;
+    uint32_t flags;
+    char *command, *shell; /* for listing */
+    bool started;
+    enum exec_cause stop_cause; /* set if we ended it */
+    uint64_t signals_sent;      /* by the caller, one bit each */
+    struct wire_result result;  /* has a cause once finished */
+    char *detail;
+
+    const struct exec_runner *runner;
+    void *runner_state;
+    struct leaf *leaf; /* the runner's */
+    struct usage usage_before;
+    struct watch timeout;
+
+    struct ring rings[2];
+    struct outlet *outlets[2]; /* the runner's */
+    struct watch input;
+    struct buffer queued_input;
+    bool input_ends, input_mid_line;
+
+    struct reader *readers;
+    struct exec *prev, *next;
+};
+
+/* Fails at the limit on running execs. `words` holds what a listing shows. */
+int exec_new(struct exec **out, const struct wire_exec *request, const char *shell, struct frame words,
+             dsec_error *err);
+/* Starts the clocks and takes over the output. `take_input_fd` may be -1. */
+void exec_begin(struct exec *exec, struct leaf *leaf, struct outlet *const outlets[2], int take_input_fd);
+void exec_set_started(struct exec *exec, pid_t pid);
+/* The command's own time is over, though its output may not be. */
+void exec_stop_clock(struct exec *exec);
+/* With a wait status. The runner has drained the outlets, and directs them elsewhere afterwards. Either of these two
+ * may free other finished execs, but never this one. */
+void exec_finish(struct exec *exec, int status);
+void exec_fail_to_start(struct exec *exec, const struct spawn_failure *failure);
+
+static inline bool exec_is_finished(const struct exec *exec) {
+    return exec->result.cause != 0;
+}
+
+void exec_stop(struct exec *exec, enum exec_cause cause);
+void exec_signal(struct exec *exec, int signal);
+void exec_write_input(struct exec *exec, const void *data, size_t size);
+void exec_close_input(struct exec *exec);
+void exec_resize(struct exec *exec, struct wire_size size);
+
+struct exec *execs_find(uint64_t id);
+struct exec *execs_first(void);
+/* Kills every process but the agent, for good. */
+void execs_stop_all(void);
+bool execs_are_stopped(void);
+bool execs_any_running(void);
+/* Whether any but the main command is running. */
+bool execs_are_busy(void);
+/* Sends MAIN_ENDED, if the main command has. */
+void execs_announce_main(void);

@@ -1,0 +1,16 @@
+/* The connection to the daemon. A new one replaces the old; losing it ends channels, never commands. */
+#pragma once
+
+#include "base/protocol.h"
+
+struct link_events {
+    void (*on_connect)(void);
+    void (*on_frame)(struct frame *frame);
+    void (*on_disconnect)(void);
+};
+
+void link_start(int take_listener_fd, const struct link_events *events);
+/* Queues a frame; without a connection it is dropped. */
+void link_send(const struct frame *frame);
+/* Writes what is queued. When `idle`, also gives large buffers back. */
+void link_flush(bool idle);

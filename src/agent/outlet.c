@@ -1,0 +1,73 @@
+#include "agent/outlet.h"
+
+#include "base/memory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+/* The most that a pipe holds under the kernel's default limit; a terminal holds far less. */
+#define DRAIN_MAX MIB
+#define DEFAULT_PIPE_SIZE (64 * KIB)
+
+static ssize_t discard(int fd) {
+    static char sink[DEFAULT_PIPE_SIZE];
+    return read(fd, sink, sizeof sink);
+}
+
+static size_t read_once(struct outlet *outlet) {
+    int fd = outlet->watch.fd;
+    ssize_t size = outlet->ring ? ring_fill(outlet->ring, fd) : discard(fd);
+    /* A terminal reports its end as EIO. */
+    if (size == 0 || (size < 0 && errno != EAGAIN)) watch_stop(&outlet->watch);
+    if (size >= (ssize_t)DEFAULT_PIPE_SIZE / 2 && !outlet->enlarged) {
+        outlet->enlarged = true;
+        fcntl(fd, F_SETPIPE_SZ, RING_LEAD); /* fewer switches for a bulk writer; no harm if refused */
+    }
+    return size > 0 ? (size_t)size : 0;
+}
+
+static void on_readable(struct watch *watch, short ready) {
+    (void)ready;
+    struct outlet *outlet = CONTAINER_OF(watch, struct outlet, watch);
+    read_once(outlet);
+    if (outlet->on_change)
+        outlet->on_change(outlet->owner);
+    else if (!outlet->ring && !outlet_is_open(outlet))
+        free(outlet);
+}
+
+struct outlet *outlet_new(int take_fd) {
+    if (take_fd < 0) return NULL;
+    struct outlet *outlet = must_new(struct outlet);
+    watch_start(&outlet->watch, take_fd, POLLIN, on_readable);
+    return outlet;
+}
+
+void outlet_direct(struct outlet *outlet, struct ring *ring, void (*on_change)(void *owner), void *owner) {
+    if (!outlet) return;
+    outlet->ring = ring;
+    outlet->on_change = on_change;
+    outlet->owner = owner;
+    outlet_hold_back(outlet, false);
+}
+
+void outlet_hold_back(struct outlet *outlet, bool hold) {
+    if (outlet_is_open(outlet)) outlet->watch.events = hold ? 0 : POLLIN;
+}
+
+void outlet_drain(struct outlet *outlet) {
+    for (size_t total = 0, size = 1; size > 0 && total <= DRAIN_MAX && outlet_is_open(outlet); total += size)
+        size = read_once(outlet);
+}
+
+bool outlet_is_open(const struct outlet *outlet) {
+    return outlet && watch_is_active(&outlet->watch);
+}
+
+void outlet_abandon(struct outlet *outlet) {
+    if (outlet_is_open(outlet))
+        outlet_direct(outlet, NULL, NULL, NULL);
+    else
+        free(outlet);
+}

@@ -1,0 +1,150 @@
+#include "agent/reader.h"
+
+#include "agent/channel.h"
+#include "base/memory.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <utlist.h>
+
+struct reader {
+    struct channel channel;
+    struct exec *exec;
+    uint64_t offsets[2];
+    bool collects, detaches, announced, truncated;
+    struct reader *prev, *next;
+};
+
+static void destroy(struct reader *reader) {
+    DL_DELETE(reader->exec->readers, reader);
+    free(reader);
+}
+
+static void skip_to(struct reader *reader, int stream, uint64_t offset) {
+    if (reader->offsets[stream] >= offset) return;
+    reader->offsets[stream] = offset;
+    reader->truncated = true;
+}
+
+/* Returns whether there was anything to send. */
+static bool send_some(struct reader *reader, int stream) {
+    const struct ring *ring = &reader->exec->rings[stream];
+    skip_to(reader, stream, reader->collects ? ring_kept_start(ring) : ring->start);
+    if (reader->offsets[stream] == ring->end) return false;
+    struct wire_output output = {(uint64_t)stream, reader->offsets[stream]};
+    const uint8_t *data;
+    size_t size = ring_peek(&data, ring, output.offset, FRAME_DATA_MAX);
+    reader->offsets[stream] += size;
+    channel_send(&reader->channel,
+                 (struct frame){.type = FRAME_OUTPUT, FRAME_FIXED(output), .tail = data, .tail_size = size});
+    return true;
+}
+
+static void send_result(struct reader *reader) {
+    const struct exec *exec = reader->exec;
+    struct wire_result result = exec->result;
+    if (reader->truncated) result.flags |= RESULT_TRUNCATED;
+    channel_send(&reader->channel, (struct frame){.type = FRAME_RESULT,
+                                                  FRAME_FIXED(result),
+                                                  .tail = exec->detail,
+                                                  .tail_size = strlen(exec->detail) + 1});
+}
+
+/* Returns false once the reader has had its last frame. */
+static bool serve(struct reader *reader) {
+    const struct exec *exec = reader->exec;
+    bool finished = exec_is_finished(exec);
+    if (!exec->started && !finished) return true;
+    if (exec->started && !reader->announced) {
+        reader->announced = true;
+        struct wire_started started = {exec->id, (uint64_t)exec->pid};
+        channel_send(&reader->channel, (struct frame){.type = FRAME_STARTED, FRAME_FIXED(started)});
+        if (reader->detaches) {
+            channel_send(&reader->channel, (struct frame){.type = FRAME_DONE});
+            return false;
+        }
+    }
+    if (buffer_size(&exec->queued_input) < FRAME_DATA_MAX) channel_return_credit(&reader->channel);
+    if (reader->collects && !finished) return true;
+    for (bool more = true; more;) {
+        if (reader->channel.credit <= 0) return true;
+        more = send_some(reader, 0);
+        more |= send_some(reader, 1);
+    }
+    if (finished) send_result(reader);
+    return !finished;
+}
+
+static bool should_hold_back(const struct exec *exec, int stream) {
+    bool any = false;
+    const struct reader *reader;
+    DL_FOREACH (exec->readers, reader) {
+        if (reader->collects) continue;
+        if (exec->rings[stream].end - reader->offsets[stream] < RING_LEAD) return false;
+        any = true;
+    }
+    return any;
+}
+
+void readers_update(struct exec *exec) {
+    struct reader *reader, *next;
+    DL_FOREACH_SAFE (exec->readers, reader, next)
+        if (!serve(reader)) destroy(reader);
+    for (int i = 0; i < 2; i++) outlet_hold_back(exec->outlets[i], should_hold_back(exec, i));
+}
+
+static void on_frame(struct channel *channel, struct frame *frame) {
+    struct exec *exec = CONTAINER_OF(channel, struct reader, channel)->exec;
+    if (frame->type == FRAME_DATA) {
+        exec_write_input(exec, frame->tail, frame->tail_size);
+    } else if (frame->type == FRAME_END) {
+        exec_close_input(exec);
+    } else if (frame->type == FRAME_RESIZE) {
+        struct wire_size size;
+        frame_fixed(&size, sizeof size, frame);
+        exec_resize(exec, size);
+    } else if (frame->type == FRAME_SIGNAL) {
+        struct wire_signal signal;
+        frame_fixed(&signal, sizeof signal, frame);
+        exec_signal(exec, (int)signal.signal);
+    }
+    readers_update(exec);
+}
+
+static void on_close(struct channel *channel, bool cancel_exec) {
+    struct reader *reader = CONTAINER_OF(channel, struct reader, channel);
+    struct exec *exec = reader->exec;
+    destroy(reader);
+    if (cancel_exec) exec_stop(exec, EXEC_CANCELLED);
+    readers_update(exec);
+}
+
+static struct reader *open_reader(struct exec *exec, uint32_t channel) {
+    static const struct channel_ops ops = {on_frame, on_close};
+    struct reader *reader = must_new(struct reader);
+    reader->exec = exec;
+    channel_open(&reader->channel, channel, &ops);
+    DL_APPEND(exec->readers, reader);
+    return reader;
+}
+
+void reader_open_first(struct exec *exec, uint32_t channel) {
+    struct reader *reader = open_reader(exec, channel);
+    reader->collects = exec->flags & EXEC_FLAG_COLLECT;
+    reader->detaches = exec->flags & EXEC_FLAG_DETACH;
+}
+
+int reader_attach(struct exec *exec, uint32_t channel, const struct wire_attach *request, dsec_error *err) {
+    for (int i = 0; i < 2; i++)
+        if (request->offsets[i] > exec->rings[i].end)
+            return error_set(err, -EINVAL, "offset %" PRIu64 " is past the %" PRIu64 " bytes of %s so far",
+                             request->offsets[i], exec->rings[i].end, i ? "stderr" : "stdout");
+    struct reader *reader = open_reader(exec, channel);
+    reader->collects = request->collect;
+    for (int i = 0; i < 2; i++) {
+        reader->offsets[i] = request->offsets[i];
+        skip_to(reader, i, ring_kept_start(&exec->rings[i]));
+    }
+    readers_update(exec);
+    return 0;
+}

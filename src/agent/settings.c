@@ -1,0 +1,50 @@
+#include "agent/settings.h"
+
+#include "base/memory.h"
+
+#include <string.h>
+
+static struct settings defaults = {.user = "", .cwd = ""};
+
+void settings_parse(struct settings *out, struct frame *frame, size_t env_max) {
+    const char *user = frame_next_string(frame), *cwd = frame_next_string(frame);
+    *out = (struct settings){.user = user ? user : "", .cwd = cwd ? cwd : ""};
+    for (struct frame rest = *frame; out->env_count < env_max && frame_next_string(&rest);) out->env_count++;
+    out->env = must_calloc(out->env_count, sizeof *out->env);
+    for (size_t i = 0; i < out->env_count; i++) out->env[i] = frame_next_string(frame);
+}
+
+void settings_fini(struct settings *settings) {
+    free(settings->env);
+    settings->env = NULL;
+}
+
+void settings_set_defaults(const struct frame *frame) {
+    static void *strings;
+    free(strings);
+    settings_fini(&defaults);
+    strings = must_copy(frame->tail, frame->tail_size);
+    settings_parse(&defaults, &(struct frame){.tail = strings, .tail_size = frame->tail_size}, SIZE_MAX);
+}
+
+const struct settings *settings_defaults(void) {
+    return &defaults;
+}
+
+static void put(char **env, const char *variable) {
+    size_t prefix = strcspn(variable, "=") + 1;
+    while (*env && strncmp(*env, variable, prefix) != 0) env++;
+    *env = (char *)variable;
+}
+
+char **settings_environment(const struct settings *own, const char *home, bool terminal) {
+    char *home_variable = must_calloc(sizeof "HOME=" + strlen(home), 1);
+    stpcpy(stpcpy(home_variable, "HOME="), home);
+    const char *const ours[] = {"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOSTNAME=sandbox",
+                                home_variable, "TERM=xterm"};
+    char **env = must_calloc(COUNT_OF(ours) + defaults.env_count + own->env_count + 1, sizeof *env);
+    for (size_t i = 0; i < COUNT_OF(ours) - !terminal; i++) put(env, ours[i]);
+    for (size_t i = 0; i < defaults.env_count; i++) put(env, defaults.env[i]);
+    for (size_t i = 0; i < own->env_count; i++) put(env, own->env[i]);
+    return env;
+}

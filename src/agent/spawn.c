@@ -1,0 +1,239 @@
+#include "agent/spawn.h"
+
+#include "agent/stdio_plan.h"
+#include "agent/usage.h"
+#include "agent/user.h"
+#include "base/fd.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+#include <assert.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <linux/capability.h>
+#include <linux/sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include <utlist.h>
+
+static struct child *children;
+static uint64_t key_words[2];
+
+void spawn_prepare(const char *key) {
+    char half[17];
+    for (size_t i = 0; key && strlen(key) == 32 && i < 2; i++) {
+        text_copy(half, sizeof half, key + 16 * i);
+        key_words[i] = strtoull(half, NULL, 16);
+    }
+}
+
+/* A real fork: a child that shared our memory would take us with it if it were killed for memory. */
+static pid_t fork_into(const struct leaf *leaf, dsec_error *err) {
+    struct clone_args args = {.flags = CLONE_INTO_CGROUP, .exit_signal = SIGCHLD, .cgroup = (uint64_t)leaf->dir_fd};
+    usage_is_cgroup_v1(); /* found out once, here, rather than in each child */
+    pid_t pid = (pid_t)syscall(SYS_clone3, &args, sizeof args, key_words[0], key_words[1]);
+    if (pid >= 0) return pid;
+    if (errno == EAGAIN && usage_at_process_limit())
+        return error_set(err, -EUSERS, "the sandbox has reached its limit on processes");
+    return error_errno(err, "start a process");
+}
+
+/* Turns a copy of the agent into a process of the workload. */
+static int join_workload(dsec_error *err) {
+    /* Moving only the calling thread, by writing 0, avoids a lock that would wait for an RCU grace period. */
+    for (int i = 0; usage_is_cgroup_v1() && i < AGENT_TASKS_COUNT; i++)
+        if (write(AGENT_FD_TASKS + i, "0", 1) < 0) return error_errno(err, "join the sandbox's cgroup");
+    if (syscall(SYS_unshare, CLONE_NEWCGROUP, 0, key_words[0], key_words[1]) < 0 ||
+        prctl(PR_CAPBSET_DROP, CAP_SYS_ADMIN) < 0 || setsid() < 0)
+        return error_errno(err, "leave the agent's privileges");
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    return 0;
+}
+
+/* No path may be resolved before this: /proc/self/fd would lead to the agent's cgroup directories. */
+static int keep_only(const int *fds, size_t count, dsec_error *err) {
+    int moved[SPAWN_FDS_MAX + 1];
+    assert(count <= COUNT_OF(moved));
+    for (size_t i = 0; i < count; i++) {
+        moved[i] = fds[i] >= (int)count ? fds[i] : fcntl(fds[i], F_DUPFD, (int)count);
+        if (moved[i] < 0) return error_errno(err, "move a descriptor");
+    }
+    for (size_t i = 0; i < count; i++) dup2(moved[i], (int)i);
+    close_range((unsigned)count, ~0U, 0);
+    return 0;
+}
+
+static int become(const struct user *user, size_t fd_count, dsec_error *err) {
+    /* Opening /dev/stdout opens the pipe or terminal anew, which needs the right to. /dev/null's owner is not ours to
+     * change, so that one fails. */
+    for (size_t fd = 0; user->uid != 0 && fd < fd_count; fd++)
+        if (fchown((int)fd, user->uid, (gid_t)-1) < 0) continue;
+    if (setgroups(user->group_count, user->groups) < 0 || setresgid(user->gid, user->gid, user->gid) < 0 ||
+        setresuid(user->uid, user->uid, user->uid) < 0)
+        return error_errno(err, "become user %u:%u", user->uid, user->gid);
+    return 0;
+}
+
+static int enter(const char *own, dsec_error *err) {
+    const char *sandbox = settings_defaults()->cwd;
+    if (*own != '/' && *sandbox && chdir(sandbox) < 0) return error_errno(err, "working directory %s", sandbox);
+    if (*own && chdir(own) < 0) return error_errno(err, "working directory %s", own);
+    return 0;
+}
+
+static void run_command(struct spawn_failure *failure, const struct spawn_plan *plan, int *report_fd) {
+    dsec_error *err = &failure->error;
+    int fds[SPAWN_FDS_MAX + 1];
+    memcpy(fds, plan->fds, plan->fd_count * sizeof *fds);
+    fds[plan->fd_count] = *report_fd;
+    failure->exit_code = STATUS_PLATFORM;
+    failure->blame = BLAME_PLATFORM;
+    if (join_workload(err) < 0 || keep_only(fds, plan->fd_count + 1, err) < 0) return;
+    *report_fd = (int)plan->fd_count;
+    fcntl(*report_fd, F_SETFD, FD_CLOEXEC);
+    if (plan->terminal_index >= 0 && ioctl(plan->terminal_index, TIOCSCTTY, 0) < 0) {
+        error_errno(err, "take the terminal");
+        return;
+    }
+
+    failure->exit_code = STATUS_CANNOT_START;
+    failure->blame = BLAME_CALLER;
+    const struct settings *own = plan->settings;
+    struct user user;
+    if (user_resolve(&user, *own->user ? own->user : settings_defaults()->user, err) < 0 ||
+        become(&user, plan->fd_count, err) < 0 || enter(own->cwd, err) < 0)
+        return;
+    plan->run(failure, settings_environment(own, user.home, plan->terminal_index >= 0), plan->argument);
+}
+
+static const char *search_path(char *const *env) {
+    for (; *env; env++)
+        if (strncmp(*env, "PATH=", 5) == 0) return *env + 5;
+    return "";
+}
+
+static void exec_from_path(char *const *argv, char *const *env) {
+    int worst = ENOENT;
+    for (const char *directory = search_path(env);; directory++) {
+        char path[PATH_MAX];
+        int length = (int)strcspn(directory, ":");
+        if (snprintf(path, sizeof path, "%.*s%s%s", length, directory, length ? "/" : "", argv[0]) < PATH_MAX) {
+            execve(path, argv, env);
+            if (errno != ENOENT && errno != ENOTDIR && errno != EACCES && errno != ENAMETOOLONG) return;
+            /* A directory that cannot be searched is not a command that cannot be run. */
+            if (errno == EACCES && access(path, F_OK) == 0) worst = EACCES;
+        }
+        directory += length;
+        if (!*directory) break;
+    }
+    errno = worst;
+}
+
+void spawn_exec(struct spawn_failure *failure, char *const *argv, char *const *env) {
+    bool has_directory = strchr(argv[0], '/');
+    if (has_directory)
+        execve(argv[0], argv, env);
+    else
+        exec_from_path(argv, env);
+    int code = error_errno(&failure->error, "%s", argv[0]);
+    bool ours = code == -EIO || code == -ENFILE || code == -EUCLEAN;
+    failure->blame = ours ? BLAME_PLATFORM : BLAME_WORKLOAD;
+    failure->exit_code = ours ? STATUS_PLATFORM : code == -ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_START;
+    if (code == -ENOENT && !has_directory) error_describe(&failure->error, code, "%.300s: command not found", argv[0]);
+    if (code == -ENOENT && has_directory && access(argv[0], F_OK) == 0)
+        error_describe(&failure->error, code, "%.300s: its interpreter or dynamic loader is missing", argv[0]);
+}
+
+void spawn_failure_of_setup(struct spawn_failure *failure) {
+    bool own_limit = failure->error.code == -EUSERS;
+    failure->exit_code = own_limit ? STATUS_CANNOT_START : STATUS_PLATFORM;
+    failure->blame = own_limit ? BLAME_WORKLOAD : BLAME_PLATFORM;
+}
+
+static void forget(struct child *child) {
+    if (child->pid) DL_DELETE(children, child);
+    child->pid = 0;
+}
+
+/* The pipe closes on exec, so it carries either nothing or the reason why that never came. */
+static void on_report(struct watch *watch, short ready) {
+    (void)ready;
+    struct child *child = CONTAINER_OF(watch, struct child, report);
+    struct spawn_failure failure;
+    ssize_t size = read(watch->fd, &failure, sizeof failure);
+    watch_stop(watch);
+    if (size == sizeof failure) {
+        forget(child);
+        child->on_failure(child, &failure);
+        return;
+    }
+    child->on_start(child);
+    if (!child->pid) child->on_exit(child);
+}
+
+int spawn_command(struct child *child, const struct spawn_plan *plan, struct spawn_failure *failure) {
+    AUTO_FD int read_fd = -1;
+    AUTO_FD int write_fd = -1;
+    pid_t pid = stdio_pipe(&read_fd, &write_fd, 0, &failure->error);
+    if (pid == 0) pid = fork_into(plan->leaf, &failure->error);
+    if (pid < 0) {
+        spawn_failure_of_setup(failure);
+        return pid;
+    }
+    if (pid == 0) {
+        run_command(failure, plan, &write_fd);
+        fd_write_all(write_fd, failure, sizeof *failure);
+        _exit(STATUS_PLATFORM);
+    }
+    child->pid = pid;
+    DL_APPEND(children, child);
+    watch_start(&child->report, fd_move(&read_fd), POLLIN, on_report);
+    return 0;
+}
+
+static int drop_administration(void) {
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[2];
+    if (syscall(SYS_capget, &header, sets) < 0) return -1;
+    sets[0].effective = sets[0].permitted &= ~CAP_TO_MASK(CAP_SYS_ADMIN);
+    return (int)syscall(SYS_capset, &header, sets);
+}
+
+pid_t spawn_helper(struct leaf *leaf, int fd, dsec_error *err) {
+    pid_t pid = fork_into(leaf, err);
+    if (pid == 0 && (join_workload(err) < 0 || keep_only(&fd, 1, err) < 0 || drop_administration() < 0))
+        _exit(STATUS_PLATFORM);
+    return pid;
+}
+
+bool spawn_reap(void) {
+    int status;
+    pid_t pid;
+    while ((pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
+        struct child *child;
+        DL_SEARCH_SCALAR(children, child, pid, pid);
+        if (!child) continue;
+        if (WIFSTOPPED(status)) {
+            /* It asked its parent to trace it, and would wait for us for ever. */
+            syscall(SYS_ptrace, PTRACE_DETACH, pid, 0, WSTOPSIG(status) == SIGTRAP ? 0 : WSTOPSIG(status));
+            continue;
+        }
+        child->status = status;
+        forget(child);
+        if (watch_is_active(&child->report))
+            on_report(&child->report, POLLIN);
+        else
+            child->on_exit(child);
+    }
+    return pid == 0;
+}

@@ -1,0 +1,54 @@
+/* The agent's children. Everything that reads the image happens in the child, so the loop never waits for it. */
+#pragma once
+
+#include "agent/leaf.h"
+#include "agent/loop.h"
+#include "agent/settings.h"
+
+enum { SPAWN_FDS_MAX = 10 };
+
+/* Why a command never ran. */
+struct spawn_failure {
+    int exit_code;
+    uint32_t blame;
+    dsec_error error;
+};
+
+struct child {
+    pid_t pid; /* 0 once reaped */
+    int status;
+    /* Exactly one of these is called first; on_exit follows on_start. The owner may free the child in the last. */
+    void (*on_start)(struct child *child);
+    void (*on_failure)(struct child *child, const struct spawn_failure *failure);
+    void (*on_exit)(struct child *child);
+    struct watch report;
+    struct child *prev, *next;
+};
+
+struct spawn_plan {
+    struct leaf *leaf;
+    const struct settings *settings;
+    const int *fds; /* become 0, 1, 2...; every other descriptor is closed */
+    size_t fd_count;
+    int terminal_index; /* of the descriptor that becomes the controlling terminal, or -1 */
+    /* Runs in the child, as the user and in the directory. It execs, or returns having filled in the failure. */
+    void (*run)(struct spawn_failure *failure, char *const *env, const void *argument);
+    const void *argument;
+};
+
+/* Call once. `key` is the value of AGENT_KEY_VARIABLE, or NULL. */
+void spawn_prepare(const char *key);
+
+/* The callbacks are set by the caller. If it fails at once, none is called. */
+int spawn_command(struct child *child, const struct spawn_plan *plan, struct spawn_failure *failure);
+/* Forks a part of the agent into the leaf, as the sandbox's root with `fd` as its only descriptor, number 0.
+ * Returns 0 in the child. Its exit is reaped and ignored. */
+pid_t spawn_helper(struct leaf *leaf, int fd, dsec_error *err);
+
+/* For `run`. Searches PATH as execvp does, and returns only on failure. */
+void spawn_exec(struct spawn_failure *failure, char *const *argv, char *const *env);
+/* Describes a failure to set a command up: the workload's if it has used up a limit of its own, else ours. */
+void spawn_failure_of_setup(struct spawn_failure *failure);
+
+/* Reaps what has ended. Returns whether any child is left. */
+bool spawn_reap(void);

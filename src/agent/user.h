@@ -1,0 +1,21 @@
+/* Users and groups from the image's /etc/passwd and /etc/group. This reads the image, so only children call it. */
+#pragma once
+
+#include "base/error.h"
+
+#include <limits.h>
+#include <sys/types.h>
+
+enum { USER_GROUPS_MAX = 256 };
+
+struct user {
+    uid_t uid;
+    gid_t gid;
+    size_t group_count;
+    gid_t groups[USER_GROUPS_MAX];
+    char home[PATH_MAX];
+};
+
+/* USER[:GROUP], each a name or a number; "" is root. As under Docker, a number need not be listed, and naming a group
+ * drops the supplementary ones. */
+int user_resolve(struct user *out, const char *text, dsec_error *err);

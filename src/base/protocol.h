@@ -1,0 +1,172 @@
+/* What the daemon and an agent say to each other. Agents outlive daemons, so numbers here never change.
+ *
+ * The daemon opens a channel by sending a request under a new channel number. The agent closes it with DONE, FAILED
+ * or RESULT; the daemon may drop it earlier with CLOSE. Frames for a closed channel are ignored. DATA, ENTRY and
+ * OUTPUT use up credit: they are sent only while some is left, and the receiver returns it with CREDIT. */
+#pragma once
+
+#include "base/error.h"
+#include "base/frame.h"
+
+enum { PROTOCOL_VERSION = 1 };
+
+enum frame_type {
+    /* Requests. */
+    FRAME_CONFIGURE = 1,   /* tail: user, cwd, env... */
+    FRAME_STATUS = 2,      /* answered by DONE with a wire_status */
+    FRAME_STOP = 3,        /* answered once no other process is left */
+    FRAME_EXEC = 4,        /* wire_exec; tail: user, cwd, env..., then argv... or a shell's name and text */
+    FRAME_ATTACH = 5,      /* wire_attach */
+    FRAME_SIGNAL = 6,      /* wire_signal; tail: a shell's name. Also sent on an exec's own channel. */
+    FRAME_LIST = 7,        /* answered by EXEC_INFO... */
+    FRAME_CLOSE_SHELL = 8, /* tail: name */
+    FRAME_UPLOAD = 9,      /* wire_transfer; tail: path, name, user. Then ENTRY and DATA..., then END. */
+    FRAME_DOWNLOAD = 10,   /* wire_transfer; tail: path. Answered by ENTRY and DATA... */
+    FRAME_CONNECT = 11,    /* wire_connect. Answered by STARTED, then DATA... and END go both ways. */
+
+    /* On an open channel. */
+    FRAME_DATA = 32,
+    FRAME_ENTRY = 33,     /* wire_entry; tail: path, target */
+    FRAME_END = 34,       /* the sender has no more data */
+    FRAME_CREDIT = 35,    /* wire_credit */
+    FRAME_CLOSE = 36,     /* wire_close */
+    FRAME_RESIZE = 37,    /* wire_size */
+    FRAME_STARTED = 38,   /* wire_started */
+    FRAME_OUTPUT = 39,    /* wire_output; tail: data */
+    FRAME_EXEC_INFO = 40, /* wire_exec_info; tail: command, shell, detail */
+
+    /* Last on a channel. */
+    FRAME_DONE = 64,
+    FRAME_FAILED = 65, /* wire_failed; tail: message */
+    FRAME_RESULT = 66, /* wire_result; tail: detail */
+
+    /* On channel 0, when it happens and to each later connection. */
+    FRAME_MAIN_ENDED = 96, /* wire_result; tail: detail, then the last output */
+};
+
+/* The values of dsec.v1.ExecCause and dsec.v1.Blame. */
+enum exec_cause {
+    EXEC_EXITED = 1,
+    EXEC_SIGNALED,
+    EXEC_TIMEOUT,
+    EXEC_OUT_OF_MEMORY,
+    EXEC_CANCELLED,
+    EXEC_NOT_STARTED,
+    EXEC_SANDBOX_ENDED,
+};
+enum blame { BLAME_WORKLOAD = 1, BLAME_PLATFORM, BLAME_CALLER };
+
+enum { STATUS_TIMEOUT = 124, STATUS_PLATFORM, STATUS_CANNOT_START, STATUS_NOT_FOUND, STATUS_SIGNAL_BASE };
+
+enum { MAIN_OUTPUT_MAX = 2048 };
+
+enum {
+    EXEC_FLAG_SHELL = 1 << 0,
+    EXEC_FLAG_STDIN = 1 << 1,
+    EXEC_FLAG_TERMINAL = 1 << 2,
+    EXEC_FLAG_MERGE = 1 << 3,
+    EXEC_FLAG_DETACH = 1 << 4, /* DONE follows STARTED */
+    EXEC_FLAG_COLLECT = 1 << 5,
+    EXEC_FLAG_MAIN = 1 << 6,
+};
+
+struct wire_size {
+    uint16_t rows, columns;
+};
+
+struct wire_exec {
+    uint64_t timeout_ms, output_limit;
+    uint32_t flags, env_count;
+    struct wire_size size;
+    uint32_t unused;
+};
+
+struct wire_attach {
+    uint64_t exec_id, offsets[2], collect;
+};
+
+struct wire_signal {
+    uint64_t exec_id, signal;
+};
+
+struct wire_started {
+    uint64_t exec_id, pid;
+};
+
+struct wire_output {
+    uint64_t stream; /* 0 is stdout, 1 stderr */
+    uint64_t offset;
+};
+
+enum {
+    RESULT_TRUNCATED = 1 << 0,
+    RESULT_OUTPUT_HELD = 1 << 1,
+    RESULT_SHELL_STARTED = 1 << 2,
+    RESULT_SHELL_ENDED = 1 << 3,
+};
+
+struct wire_result {
+    uint32_t cause, blame;
+    int32_t exit_code;
+    uint32_t signal, oom_kills, flags;
+    uint64_t wall_ns, cpu_ns, stalled_ns, sizes[2];
+};
+
+struct wire_exec_info {
+    uint64_t exec_id, pid;
+    struct wire_result result; /* its cause is 0 while the exec runs */
+};
+
+enum { TRANSFER_KEEP_OWNERS = 1 << 0, TRANSFER_KEEP_ATTRIBUTES = 1 << 1, TRANSFER_FOLLOW = 1 << 2 };
+
+struct wire_transfer {
+    uint32_t flags;
+};
+
+struct wire_entry {
+    uint32_t type, mode, uid, gid;
+    uint64_t size;
+    int64_t mtime_ns;
+};
+
+struct wire_connect {
+    uint32_t port;
+};
+
+struct wire_credit {
+    uint32_t amount;
+};
+
+struct wire_close {
+    uint32_t cancel_exec;
+};
+
+struct wire_failed {
+    int32_t code;
+};
+
+struct wire_status {
+    uint64_t version;
+    uint64_t quiet_ms; /* since the last exec or transfer ended; 0 while any but the main command is under way */
+};
+
+static inline bool frame_uses_credit(const struct frame *frame) {
+    return frame->type == FRAME_DATA || frame->type == FRAME_ENTRY || frame->type == FRAME_OUTPUT;
+}
+
+static inline bool frame_is_last(const struct frame *frame) {
+    return frame->type == FRAME_DONE || frame->type == FRAME_FAILED || frame->type == FRAME_RESULT;
+}
+
+/* How an agent in a container is started: with these descriptors, and with these variables as its environment. */
+enum agent_fd {
+    AGENT_FD_LISTENER = 3,
+    AGENT_FD_WORK,   /* the workload's cgroup in the unified tree */
+    AGENT_FD_MEMORY, /* its cgroups for these two controllers, which under cgroup v2 are that same one */
+    AGENT_FD_CPU,
+    AGENT_FD_TASKS, /* under cgroup v1 only: AGENT_TASKS_COUNT "tasks" files that each command joins */
+};
+enum { AGENT_TASKS_COUNT = 3 };
+
+/* 32 hexadecimal digits. The seccomp filter allows clone3 and unshare only with them in two unused arguments. */
+#define AGENT_KEY_VARIABLE "DSEC_KEY"
