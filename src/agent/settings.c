@@ -1,6 +1,7 @@
 #include "agent/settings.h"
 
 #include "base/memory.h"
+#include "base/protocol.h"
 
 #include <string.h>
 
@@ -40,8 +41,8 @@ static void put(char **env, const char *variable) {
 char **settings_environment(const struct settings *own, const char *home, bool terminal) {
     char *home_variable = must_calloc(sizeof "HOME=" + strlen(home), 1);
     stpcpy(stpcpy(home_variable, "HOME="), home);
-    const char *const ours[] = {"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOSTNAME=sandbox",
-                                home_variable, "TERM=xterm"};
+    const char *const ours[] = {"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+                                ("HOSTNAME=" SANDBOX_HOSTNAME), home_variable, "TERM=xterm"};
     char **env = must_calloc(COUNT_OF(ours) + defaults.env_count + own->env_count + 1, sizeof *env);
     for (size_t i = 0; i < COUNT_OF(ours) - !terminal; i++) put(env, ours[i]);
     for (size_t i = 0; i < defaults.env_count; i++) put(env, defaults.env[i]);

@@ -5,9 +5,7 @@
 #include "agent/user.h"
 #include "base/fd.h"
 #include "base/memory.h"
-#include "base/text.h"
 
-#include <assert.h>
 #include <fcntl.h>
 #include <grp.h>
 #include <linux/capability.h>
@@ -25,21 +23,17 @@
 #include <utlist.h>
 
 static struct child *children;
-static uint64_t key_words[2];
+static uint64_t filter_key;
 
 void spawn_prepare(const char *key) {
-    char half[17];
-    for (size_t i = 0; key && strlen(key) == 32 && i < 2; i++) {
-        text_copy(half, sizeof half, key + 16 * i);
-        key_words[i] = strtoull(half, NULL, 16);
-    }
+    if (key) filter_key = strtoull(key, NULL, 16);
 }
 
 /* A real fork: a child that shared our memory would take us with it if it were killed for memory. */
 static pid_t fork_into(const struct leaf *leaf, dsec_error *err) {
     struct clone_args args = {.flags = CLONE_INTO_CGROUP, .exit_signal = SIGCHLD, .cgroup = (uint64_t)leaf->dir_fd};
     usage_is_cgroup_v1(); /* found out once, here, rather than in each child */
-    pid_t pid = (pid_t)syscall(SYS_clone3, &args, sizeof args, key_words[0], key_words[1]);
+    pid_t pid = (pid_t)syscall(SYS_clone3, &args, sizeof args, 0, 0, 0, filter_key);
     if (pid >= 0) return pid;
     if (errno == EAGAIN && usage_at_process_limit())
         return error_set(err, -EUSERS, "the sandbox has reached its limit on processes");
@@ -51,7 +45,7 @@ static int join_workload(dsec_error *err) {
     /* Moving only the calling thread, by writing 0, avoids a lock that would wait for an RCU grace period. */
     for (int i = 0; usage_is_cgroup_v1() && i < AGENT_TASKS_COUNT; i++)
         if (write(AGENT_FD_TASKS + i, "0", 1) < 0) return error_errno(err, "join the sandbox's cgroup");
-    if (syscall(SYS_unshare, CLONE_NEWCGROUP, 0, key_words[0], key_words[1]) < 0 ||
+    if (syscall(SYS_unshare, CLONE_NEWCGROUP, 0, 0, 0, 0, filter_key) < 0 ||
         prctl(PR_CAPBSET_DROP, CAP_SYS_ADMIN) < 0 || setsid() < 0)
         return error_errno(err, "leave the agent's privileges");
     sigset_t none;
@@ -62,15 +56,7 @@ static int join_workload(dsec_error *err) {
 
 /* No path may be resolved before this: /proc/self/fd would lead to the agent's cgroup directories. */
 static int keep_only(const int *fds, size_t count, dsec_error *err) {
-    int moved[SPAWN_FDS_MAX + 1];
-    assert(count <= COUNT_OF(moved));
-    for (size_t i = 0; i < count; i++) {
-        moved[i] = fds[i] >= (int)count ? fds[i] : fcntl(fds[i], F_DUPFD, (int)count);
-        if (moved[i] < 0) return error_errno(err, "move a descriptor");
-    }
-    for (size_t i = 0; i < count; i++) dup2(moved[i], (int)i);
-    close_range((unsigned)count, ~0U, 0);
-    return 0;
+    return fd_keep_only(fds, count) < 0 ? error_errno(err, "arrange descriptors") : 0;
 }
 
 static int become(const struct user *user, size_t fd_count, dsec_error *err) {

@@ -45,6 +45,18 @@ int fd_set_nonblocking(int fd) {
     return flags < 0 ? -1 : fcntl(fd, F_SETFL, flags | O_NONBLOCK);
 }
 
+int fd_keep_only(const int *fds, size_t count) {
+    int moved[32];
+    assert(count <= sizeof moved / sizeof *moved);
+    for (size_t i = 0; i < count; i++) {
+        moved[i] = fds[i] >= (int)count ? fds[i] : fcntl(fds[i], F_DUPFD, (int)count);
+        if (moved[i] < 0) return -1;
+    }
+    for (size_t i = 0; i < count; i++)
+        if (dup2(moved[i], (int)i) < 0) return -1;
+    return close_range((unsigned)count, ~0U, 0);
+}
+
 int fd_await(int fd, short events, int timeout_ms) {
     struct pollfd request = {.fd = fd, .events = events};
     long ready = TEMP_FAILURE_RETRY(poll(&request, 1, timeout_ms));

@@ -168,5 +168,8 @@ enum agent_fd {
 };
 enum { AGENT_TASKS_COUNT = 3 };
 
-/* 32 hexadecimal digits. The seccomp filter allows clone3 and unshare only with them in two unused arguments. */
+/* In hexadecimal. The seccomp filter allows clone3 and unshare only with it as their sixth argument. */
 #define AGENT_KEY_VARIABLE "DSEC_KEY"
+
+/* The same everywhere, so that no rollout's output depends on where it ran. */
+#define SANDBOX_HOSTNAME "sandbox"

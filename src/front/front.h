@@ -13,5 +13,5 @@ struct front {
 /* For rpc_server_new. */
 extern const struct rpc_method *const front_methods[];
 
-extern const struct rpc_method front_sandbox_methods[], front_exec_methods[], front_transfer_methods[],
-    front_image_methods[], front_node_methods[];
+extern const struct rpc_method front_sandbox_methods[], front_exec_stream_methods[], front_exec_control_methods[],
+    front_transfer_methods[], front_image_methods[];

@@ -1,0 +1,88 @@
+#include "dsecd/host.h"
+
+#include "base/fd.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <malloc.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+enum {
+    SANDBOXES_DEFAULT = 16384,
+    FDS_MAX = 1 << 17, /* also what workloads inherit; some programs loop over every possible descriptor */
+    WORKERS_MAX = 64,
+};
+
+static int check_kernel(dsec_error *err) {
+    struct utsname host;
+    uname(&host);
+    char *rest;
+    long major = strtol(host.release, &rest, 10), minor = strtol(rest + (*rest == '.'), NULL, 10);
+    if (major > 6 || (major == 6 && minor >= 1)) return 0;
+    return error_set(err, -ENOTSUP, "dsecd needs Linux 6.1 or later, and this is %s", host.release);
+}
+
+int host_enter(dsec_error *err) {
+    if (geteuid() != 0) return error_set(err, -EPERM, "dsecd must run as root; start it with sudo");
+    if (check_kernel(err) < 0) return error_code(err);
+    /* Otherwise the first file opened would get the log. */
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd) return error_errno(err, "open /dev/null");
+    umask(022);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL);
+    /* Streams allocate and free buffers of some hundred KiB all the time; each return to the kernel costs page faults.
+     */
+    mallopt(M_MMAP_THRESHOLD, 2 << 20);
+    mallopt(M_TRIM_THRESHOLD, 8 << 20);
+    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0)
+        return error_errno(err, "make a mount namespace, which needs the machine's real root");
+    return 0;
+}
+
+int host_fit_sandboxes(uint32_t *out, uint64_t wanted, dsec_error *err) {
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max < FDS_MAX ? limit.rlim_max : FDS_MAX;
+    if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){FDS_MAX, limit.rlim_max > FDS_MAX ? limit.rlim_max : FDS_MAX}) == 0)
+        limit.rlim_cur = FDS_MAX;
+    else if (setrlimit(RLIMIT_NOFILE, &limit) < 0)
+        return error_errno(err, "raise the limit on open files");
+
+    /* A sandbox takes one descriptor. The rest are for clients, and for sandboxes on their way in or out. */
+    uint64_t room = limit.rlim_cur - limit.rlim_cur / 5;
+    if (wanted > room)
+        return error_set(err, -EMFILE,
+                         "--max-sandboxes %" PRIu64 " needs a higher limit on open files; %" PRIu64 " allows %" PRIu64,
+                         wanted, (uint64_t)limit.rlim_cur, room);
+    *out = (uint32_t)(wanted ? wanted : room < SANDBOXES_DEFAULT ? room : SANDBOXES_DEFAULT);
+    /* Once there are threads, each growth of the descriptor table waits for an RCU grace period. */
+    AUTO_FD int highest = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, (int)*out);
+    return 0;
+}
+
+uint32_t host_size_workers(void) {
+    cpu_set_t cpus;
+    int cores = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : WORKERS_MAX;
+    /* Each spends about half of its time waiting for the launcher's child or for RCU. */
+    int workers = cores < 2 ? 4 : cores > WORKERS_MAX / 2 ? WORKERS_MAX : 2 * cores;
+    char threads[16];
+    snprintf(threads, sizeof threads, "%d", 2 * workers + 3); /* starts, teardowns, and records and images */
+    setenv("UV_THREADPOOL_SIZE", threads, 1);
+    return (uint32_t)workers;
+}
+
+int host_program_dir(char out[PATH_MAX], dsec_error *err) {
+    if (!realpath("/proc/self/exe", out)) return error_errno(err, "find dsecd's own directory");
+    *strrchr(out, '/') = '\0';
+    return 0;
+}

@@ -1,0 +1,100 @@
+#include "dsecd/listeners.h"
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/random.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <grp.h>
+#include <pwd.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define TOKEN_NAME "admin.token"
+#define PEM_MAX MIB
+enum { TOKEN_DIGITS = 64, TOKEN_MIN = 16, TOKEN_SIZE = 1024 };
+
+/* An operator may put a token of their own in the file. */
+static int load_token(char token[TOKEN_SIZE], int state_fd, dsec_error *err) {
+    ssize_t size = file_read(token, TOKEN_SIZE, state_fd, TOKEN_NAME, err);
+    if (size == -ENOENT) {
+        random_hex(token, TOKEN_DIGITS);
+        token[TOKEN_DIGITS] = '\n';
+        size = TOKEN_DIGITS + 1;
+        if (file_replace(state_fd, TOKEN_NAME, token, (size_t)size, 0600, err) < 0) return error_code(err);
+    }
+    if (size < 0) return (int)size;
+    while (size > 0 && strchr(" \t\r\n", token[size - 1])) size--;
+    token[size] = '\0';
+    bool valid = size >= TOKEN_MIN;
+    for (ssize_t i = 0; i < size; i++) valid &= token[i] > ' ' && token[i] <= '~';
+    return valid ? 0 : error_set(err, -EINVAL, TOKEN_NAME " must hold %d or more visible ASCII characters", TOKEN_MIN);
+}
+
+static int load_pem(char **out, const char *path, dsec_error *err) {
+    if (!path) return 0;
+    *out = must_realloc(NULL, PEM_MAX);
+    if (file_read(*out, PEM_MAX, AT_FDCWD, path, err) < 0) return error_code(err);
+    return strstr(*out, "-----BEGIN ") ? 0 : error_set(err, -EINVAL, "%s is not in PEM format", path);
+}
+
+static int listen_tcp(struct rpc_server *server, const struct options *options, const char *token, dsec_error *err) {
+    AUTO_FREE char *chain = NULL;
+    AUTO_FREE char *key = NULL;
+    if (load_pem(&chain, options->tls_cert, err) < 0 || load_pem(&key, options->tls_key, err) < 0)
+        return error_code(err);
+    char address[512];
+    snprintf(address, sizeof address, "%s%s", *options->listen == ':' ? "[::]" : "", options->listen);
+    int port = rpc_server_listen(server, &(struct rpc_listener){address, token, chain, key}, err);
+    if (port < 0) return port;
+    *strrchr(address, ':') = '\0';
+    log_info("listening on %s:%d%s", address, port, chain ? " with TLS" : " without TLS");
+    return 0;
+}
+
+/* Without a group, only the user gets access, since a primary group may be shared with others. */
+static int parse_owner(uid_t *uid, gid_t *gid, const char *text, dsec_error *err) {
+    AUTO_FREE char *copy = must_strdup(text ? text : "");
+    char *group = copy;
+    const char *user = strsep(&group, ":");
+    uint64_t number = 0;
+    const struct passwd *account = *user ? getpwnam(user) : NULL;
+    if (*user && !account && !text_to_number(&number, user, UINT32_MAX - 1))
+        return error_set(err, -EINVAL, "--socket-owner: no such user: %s", user);
+    *uid = account ? account->pw_uid : (uid_t)number;
+    number = 0;
+    const struct group *entry = group && *group ? getgrnam(group) : NULL;
+    if (group && *group && !entry && !text_to_number(&number, group, UINT32_MAX - 1))
+        return error_set(err, -EINVAL, "--socket-owner: no such group: %s", group);
+    *gid = entry ? entry->gr_gid : (gid_t)number;
+    return 0;
+}
+
+/* It is bound under another name and renamed, so that it never has the wrong owner while clients can see it. */
+static int listen_unix(struct rpc_server *server, const struct options *options, const struct state_dir *state,
+                       dsec_error *err) {
+    static const char unready[] = SOCKET_NAME ".new";
+    uid_t uid;
+    gid_t gid;
+    if (parse_owner(&uid, &gid, options->socket_owner, err) < 0) return error_code(err);
+    char address[64]; /* the directory's own path may be too long for an address */
+    snprintf(address, sizeof address, "unix:/proc/self/fd/%d/%s", state->fd, unready);
+    if (rpc_server_listen(server, &(struct rpc_listener){.address = address}, err) < 0)
+        return error_set(err, -EIO, "cannot make a socket in %s; is its disk full?", state->path);
+    if (fchownat(state->fd, unready, uid, gid, AT_SYMLINK_NOFOLLOW) < 0 || fchmodat(state->fd, unready, 0660, 0) < 0 ||
+        renameat(state->fd, unready, state->fd, SOCKET_NAME) < 0)
+        return error_errno(err, "set up %s/" SOCKET_NAME, state->path);
+    log_info("dsecd " DSEC_VERSION ", node %s, listening on %s/" SOCKET_NAME, state->node_id, state->path);
+    return 0;
+}
+
+int listeners_start(struct rpc_server *server, const struct options *options, const struct state_dir *state,
+                    dsec_error *err) {
+    char token[TOKEN_SIZE];
+    if (load_token(token, state->fd, err) < 0) return error_code(err);
+    if (options->listen && listen_tcp(server, options, token, err) < 0) return error_code(err);
+    return listen_unix(server, options, state, err);
+}

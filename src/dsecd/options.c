@@ -1,0 +1,156 @@
+#include "dsecd/options.h"
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <ini.h>
+#include <inttypes.h>
+#include <string.h>
+
+#define CONFIG_MAX (64 * KIB)
+
+enum kind { TEXT, NUMBER, SWITCH };
+
+static const struct setting {
+    const char *name, *value_name;
+    enum kind kind;
+    size_t offset;
+    const char *help;
+    uint64_t min, max;
+} settings[] = {
+    {"state-dir", "DIR", TEXT, offsetof(struct options, state_dir), "images, sandboxes and dsecd.sock (/var/lib/dsec)"},
+    {"socket-owner", "USER[:GROUP]", TEXT, offsetof(struct options, socket_owner), "who may use dsecd.sock (root)"},
+    {"listen", "HOST:PORT", TEXT, offsetof(struct options, listen), "also serve TCP, to holders of DIR/admin.token"},
+    {"tls-cert", "FILE", TEXT, offsetof(struct options, tls_cert), "PEM certificate chain for --listen"},
+    {"tls-key", "FILE", TEXT, offsetof(struct options, tls_key), "its PEM private key"},
+    {"max-sandboxes", "N", NUMBER, offsetof(struct options, max_sandboxes),
+     "refuse creates beyond this many, queued ones included (16384, or as descriptors allow)", 1, 100000},
+    {"keep-ended", "SECONDS", NUMBER, offsetof(struct options, keep_ended_s),
+     "how long an ended sandbox can be inspected (3600)", 0, 30 * 24 * 3600},
+    {"config", "FILE", TEXT, offsetof(struct options, config), "read the settings above from NAME = VALUE lines"},
+    {"purge", "", SWITCH, offsetof(struct options, purge),
+     "end a stopped daemon's sandboxes and clean up; keeps images"},
+    {"version", "", SWITCH, offsetof(struct options, version), "print the version"},
+    {"help", "", SWITCH, offsetof(struct options, help), "print this"},
+};
+
+/* Reserved, so that a script written for a later version is told why it fails. */
+static const char *const unsupported[] = {"http",        "store", "gossip",     "join",
+                                          "cluster-key", "etcd",  "front-only", "run-code-image"};
+
+void options_print_help(FILE *to) {
+    fputs("Usage: dsecd [flags]\n\nRuns sandboxes on this machine. It needs root, and stays in the foreground.\n"
+          "SIGTERM stops the daemon and leaves its sandboxes running for the next one.\n\n",
+          to);
+    for (const struct setting *s = settings; s < settings + COUNT_OF(settings); s++)
+        fprintf(to, "  --%s %-*s %s\n", s->name, 26 - (int)strlen(s->name), s->value_name, s->help);
+}
+
+static int find_setting(const struct setting **out, const char *name, size_t length, dsec_error *err) {
+    for (*out = settings; *out < settings + COUNT_OF(settings); ++*out)
+        if (strlen((*out)->name) == length && strncmp((*out)->name, name, length) == 0) return 0;
+    for (size_t i = 0; i < COUNT_OF(unsupported); i++)
+        if (strlen(unsupported[i]) == length && strncmp(unsupported[i], name, length) == 0)
+            return error_set(err, -ENOTSUP, "--%s is not supported by dsecd " DSEC_VERSION, unsupported[i]);
+    return error_set(err, -EINVAL, "unknown option --%.*s", (int)length, name);
+}
+
+static int assign(struct options *options, const struct setting *s, const char *value, dsec_error *err) {
+    void *field = (char *)options + s->offset;
+    if (s->kind == SWITCH) {
+        *(bool *)field = true;
+        return value ? error_set(err, -EINVAL, "--%s takes no value", s->name) : 0;
+    }
+    if (!value || !*value) return error_set(err, -EINVAL, "--%s needs a value: %s", s->name, s->value_name);
+    if (s->kind == TEXT) {
+        free(*(char **)field);
+        *(char **)field = must_strdup(value);
+    } else if (!text_to_number(field, value, s->max) || *(uint64_t *)field < s->min) {
+        return error_set(err, -EINVAL, "--%s: \"%.100s\" is not a whole number from %" PRIu64 " to %" PRIu64, s->name,
+                         value, s->min, s->max);
+    }
+    return 0;
+}
+
+static int read_flags(struct options *options, int argc, char *const *argv, dsec_error *err) {
+    for (int i = 1; i < argc; i++) {
+        const char *word = strcmp(argv[i], "-h") == 0 ? "--help" : argv[i];
+        if (strncmp(word, "--", 2) != 0) return error_set(err, -EINVAL, "unexpected argument \"%.100s\"", word);
+        size_t length = strcspn(word += 2, "=");
+        const struct setting *s;
+        if (find_setting(&s, word, length, err) < 0) return error_code(err);
+        const char *value = word[length] ? word + length + 1 : s->kind != SWITCH && i + 1 < argc ? argv[++i] : NULL;
+        if (assign(options, s, value, err) < 0) return error_code(err);
+    }
+    return 0;
+}
+
+struct config {
+    struct options *options;
+    char *rest;
+    dsec_error failure;
+};
+
+/* For inih, which would split a long line in two, and take an indented one as more of the last value. */
+static char *next_line(char *out, int size, void *context) {
+    struct config *config = context;
+    const char *line = config->failure.code ? NULL : strsep(&config->rest, "\n");
+    if (!line) return NULL;
+    line += strspn(line, " \t");
+    if (text_copy(out, (size_t)size, line) || *line == '#' || *line == ';') return out;
+    error_describe(&config->failure, -E2BIG, "a line is longer than %d bytes", size - 1);
+    return NULL;
+}
+
+static int on_config_value(void *context, const char *section, const char *name, const char *value) {
+    struct config *config = context;
+    dsec_error *err = &config->failure;
+    const struct setting *s;
+    if (*section && strcmp(section, "dsecd") != 0) return !error_set(err, -EINVAL, "unknown section [%s]", section);
+    if (find_setting(&s, name, strlen(name), err) < 0) return 0;
+    if (s->kind == SWITCH || s->offset == offsetof(struct options, config))
+        return !error_set(err, -EINVAL, "%s can only be a flag", name);
+    size_t length = strlen(value);
+    bool quoted = length >= 2 && strchr("\"'", *value) && value[length - 1] == *value;
+    AUTO_FREE char *bare = must_copy(value + quoted, length - 2 * (size_t)quoted);
+    return assign(config->options, s, bare, err) == 0;
+}
+
+static int read_config(struct options *options, dsec_error *err) {
+    AUTO_FREE char *text = must_realloc(NULL, CONFIG_MAX);
+    ssize_t size = file_read(text, CONFIG_MAX, AT_FDCWD, options->config, err);
+    if (size < 0) return (int)size;
+    if (strlen(text) != (size_t)size)
+        return error_set(err, -EINVAL, "%s holds NUL bytes; save it as UTF-8 text", options->config);
+    struct config config = {.options = options, .rest = text};
+    int line = ini_parse_stream(next_line, &config, on_config_value, &config);
+    if (line == 0 && !config.failure.code) return 0;
+    if (line == 0) return error_set(err, -EINVAL, "%s: %s", options->config, config.failure.message);
+    return error_set(err, -EINVAL, "%s, line %d: %s", options->config, line,
+                     config.failure.code ? config.failure.message : "expected NAME = VALUE");
+}
+
+static int check(const struct options *options, dsec_error *err) {
+    if (!options->tls_cert != !options->tls_key) return error_set(err, -EINVAL, "--tls-cert and --tls-key go together");
+    if (options->tls_cert && !options->listen) return error_set(err, -EINVAL, "--tls-cert is for --listen");
+    const char *colon = options->listen ? strrchr(options->listen, ':') : NULL;
+    uint64_t port;
+    if (options->listen &&
+        (!colon || !text_to_number(&port, colon + 1, UINT16_MAX) || strncmp(options->listen, "unix", 4) == 0))
+        return error_set(err, -EINVAL, "--listen: \"%.100s\" is not HOST:PORT", options->listen);
+    return 0;
+}
+
+int options_parse(struct options *out, int argc, char *const *argv, dsec_error *err) {
+    *out = (struct options){.state_dir = must_strdup("/var/lib/dsec"), .keep_ended_s = 3600};
+    if (read_flags(out, argc, argv, err) < 0) return error_code(err);
+    if (out->config && (read_config(out, err) < 0 || read_flags(out, argc, argv, err) < 0)) return error_code(err);
+    return check(out, err);
+}
+
+void options_fini(struct options *options) {
+    for (const struct setting *s = settings; s < settings + COUNT_OF(settings); s++)
+        if (s->kind == TEXT) free(*(char **)((char *)options + s->offset));
+}

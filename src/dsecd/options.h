@@ -1,0 +1,20 @@
+/* The daemon's settings, from its flags and its configuration file. Flags win. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+struct options {
+    char *state_dir, *config, *listen, *tls_cert, *tls_key, *socket_owner; /* NULL where not given */
+    uint64_t max_sandboxes;                                                /* 0 to derive it */
+    uint64_t keep_ended_s;
+    bool purge, help, version;
+};
+
+/* `out` needs options_fini even after a failure. */
+int options_parse(struct options *out, int argc, char *const *argv, dsec_error *err);
+void options_fini(struct options *options);
+void options_print_help(FILE *to);

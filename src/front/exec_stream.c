@@ -1,0 +1,182 @@
+/* Execs.Exec. */
+#include "front/exec_messages.h"
+#include "front/relay.h"
+#include "node/command_rules.h"
+
+#include <inttypes.h>
+
+struct exec_relay {
+    struct relay relay;
+    bool attaches, detaches, started;
+    uint64_t offsets[2]; /* the end of what has been passed on */
+};
+
+static int size_of(struct wire_size *out, const Dsec__V1__TerminalSize *size, dsec_error *err) {
+    if (size->rows > UINT16_MAX || size->columns > UINT16_MAX)
+        return error_set(err, -EINVAL, "a terminal has at most %d rows and columns", UINT16_MAX);
+    *out = (struct wire_size){(uint16_t)size->rows, (uint16_t)size->columns};
+    return 0;
+}
+
+static int on_request(struct relay *relay, const void *message, dsec_error *err) {
+    const Dsec__V1__ExecRequest *request = message;
+    struct channel *channel = &relay->channel;
+    struct wire_size size;
+    switch (request->request_case) {
+    case DSEC__V1__EXEC_REQUEST__REQUEST_INPUT:
+        channel_send(channel,
+                     (struct frame){.type = FRAME_DATA, .tail = request->input.data, .tail_size = request->input.len});
+        return 0;
+    case DSEC__V1__EXEC_REQUEST__REQUEST_CLOSE_STDIN:
+        if (request->close_stdin) channel_send(channel, (struct frame){.type = FRAME_END});
+        return 0;
+    case DSEC__V1__EXEC_REQUEST__REQUEST_RESIZE:
+        if (size_of(&size, request->resize, err) < 0) return error_code(err);
+        channel_send(channel, (struct frame){.type = FRAME_RESIZE, FRAME_FIXED(size)});
+        return 0;
+    case DSEC__V1__EXEC_REQUEST__REQUEST_SIGNAL: {
+        if (signal_check(request->signal, err) < 0) return error_code(err);
+        struct wire_signal signal = {.signal = request->signal};
+        channel_send(channel, (struct frame){.type = FRAME_SIGNAL, FRAME_FIXED(signal)});
+        return 0;
+    }
+    default:
+        return error_set(err, -EINVAL, "after its first request, an exec takes input, close_stdin, resize or signal");
+    }
+}
+
+static void send_started(struct exec_relay *exec, const struct frame *frame) {
+    struct wire_started wire;
+    frame_fixed(&wire, sizeof wire, frame);
+    Dsec__V1__ExecStarted started = DSEC__V1__EXEC_STARTED__INIT;
+    started.exec_id = wire.exec_id;
+    started.pid = (uint32_t)wire.pid;
+    Dsec__V1__ExecResponse response = DSEC__V1__EXEC_RESPONSE__INIT;
+    response.response_case = DSEC__V1__EXEC_RESPONSE__RESPONSE_STARTED;
+    response.started = &started;
+    exec->started = true;
+    rpc_send(exec->relay.call, &response);
+}
+
+static void send_output(struct exec_relay *exec, const struct frame *frame) {
+    struct wire_output wire;
+    frame_fixed(&wire, sizeof wire, frame);
+    Dsec__V1__ExecOutput output = DSEC__V1__EXEC_OUTPUT__INIT;
+    output.stream =
+        wire.stream ? DSEC__V1__OUTPUT_STREAM__OUTPUT_STREAM_STDERR : DSEC__V1__OUTPUT_STREAM__OUTPUT_STREAM_STDOUT;
+    output.offset = wire.offset;
+    output.data = (ProtobufCBinaryData){frame->tail_size, (uint8_t *)frame->tail};
+    exec->offsets[wire.stream != 0] = wire.offset + frame->tail_size;
+    Dsec__V1__ExecResponse response = DSEC__V1__EXEC_RESPONSE__INIT;
+    response.response_case = DSEC__V1__EXEC_RESPONSE__RESPONSE_OUTPUT;
+    response.output = &output;
+    rpc_send(exec->relay.call, &response);
+}
+
+static void send_result(struct relay *relay, struct wire_result wire, struct frame *frame) {
+    struct exec_result result;
+    exec_result_fill(&result, wire, frame, relay->sandbox);
+    Dsec__V1__ExecResponse response = DSEC__V1__EXEC_RESPONSE__INIT;
+    response.response_case = DSEC__V1__EXEC_RESPONSE__RESPONSE_RESULT;
+    response.result = &result.message;
+    rpc_reply(relay->call, &response);
+}
+
+static void on_frame(struct relay *relay, struct frame *frame) {
+    struct exec_relay *exec = (struct exec_relay *)relay;
+    struct wire_result result = {0};
+    if (frame->type == FRAME_RESULT) frame_fixed(&result, sizeof result, frame);
+    if (frame->type == FRAME_STARTED && !exec->started)
+        send_started(exec, frame);
+    else if (frame->type == FRAME_OUTPUT)
+        send_output(exec, frame);
+    else if (frame->type == FRAME_DONE && exec->detaches && exec->started)
+        rpc_finish(relay->call, NULL);
+    else if (frame_is_last(frame))
+        send_result(relay, result, frame);
+}
+
+/* The agent has taken the rest of the output, and its true size, with it. */
+static void on_ended(struct relay *relay) {
+    const struct exec_relay *exec = (struct exec_relay *)relay;
+    struct wire_result result = {.cause = EXEC_SANDBOX_ENDED,
+                                 .blame = BLAME_PLATFORM,
+                                 .exit_code = STATUS_PLATFORM,
+                                 .flags = exec->started || exec->attaches ? RESULT_TRUNCATED : 0,
+                                 .sizes = {exec->offsets[0], exec->offsets[1]}};
+    send_result(relay, result, NULL);
+}
+
+static const struct relay_ops ops = {sizeof(struct exec_relay), on_request, on_frame, on_ended};
+
+static int check_start(const Dsec__V1__ExecStart *start, dsec_error *err) {
+    if ((start->n_argv > 0) == (start->shell != NULL))
+        return error_set(err, -EINVAL, "an exec needs either a command (argv) or a shell command, and not both");
+    if (start->base.n_unknown_fields > 0)
+        return error_set(err, -ENOTSUP, "this version does not know field %u of an exec, so cannot honour it",
+                         start->base.unknown_fields[0].tag);
+    if (start->output_limit > OUTPUT_LIMIT_MAX)
+        return error_set(err, -EINVAL, "an output limit of %" PRIu64 " bytes is more than 64 MiB", start->output_limit);
+    if (start->shell && bytes_check("the shell command", start->shell->text, SIZE_MAX, err) < 0) return error_code(err);
+    if (duration_check("the timeout", start->timeout_ms, err) < 0) return error_code(err);
+    return command_check((struct words){start->argv, start->n_argv}, (struct words){start->env, start->n_env},
+                         start->cwd, start->user, err);
+}
+
+static uint32_t flags_of(const Dsec__V1__ExecStart *start) {
+    return (start->shell ? EXEC_FLAG_SHELL : 0) | (start->open_stdin ? EXEC_FLAG_STDIN : 0) |
+           (start->terminal ? EXEC_FLAG_TERMINAL : 0) |
+           (start->merge_output && !start->terminal ? EXEC_FLAG_MERGE : 0) | (start->detach ? EXEC_FLAG_DETACH : 0) |
+           (start->collect ? EXEC_FLAG_COLLECT : 0);
+}
+
+static int start_exec(struct rpc_call *call, const Dsec__V1__ExecStart *start, void *front, dsec_error *err) {
+    struct wire_exec request = {.timeout_ms = start->timeout_ms,
+                                .output_limit = start->output_limit ? start->output_limit : OUTPUT_LIMIT_DEFAULT,
+                                .flags = flags_of(start),
+                                .env_count = (uint32_t)start->n_env};
+    const char *shell = start->shell ? start->shell->name : "";
+    if (check_start(start, err) < 0 || shell_name_check(&shell, err) < 0 ||
+        (start->terminal && size_of(&request.size, start->terminal, err) < 0))
+        return error_code(err);
+    AUTO_BUFFER struct buffer tail = {0};
+    frame_add_text(&tail, start->user);
+    frame_add_text(&tail, start->cwd);
+    words_append(&tail, (struct words){start->env, start->n_env});
+    words_append(&tail, (struct words){start->argv, start->n_argv});
+    if (start->shell) {
+        frame_add_text(&tail, shell);
+        words_append(&tail, (struct words){&start->shell->text, 1});
+    }
+    struct exec_relay *exec = relay_new(call, &ops);
+    exec->detaches = start->detach;
+    exec->relay.cancels_exec = !start->detach && !start->outlive_client;
+    relay_open(&exec->relay, front, start->sandbox_id,
+               (struct frame){.type = FRAME_EXEC, FRAME_FIXED(request), FRAME_TAIL(&tail)});
+    return 0;
+}
+
+static void attach_exec(struct rpc_call *call, const Dsec__V1__ExecAttach *attach, void *front) {
+    struct wire_attach request = {attach->exec_id, {attach->stdout_offset, attach->stderr_offset}, attach->collect};
+    struct exec_relay *exec = relay_new(call, &ops);
+    exec->attaches = true;
+    exec->offsets[0] = attach->stdout_offset;
+    exec->offsets[1] = attach->stderr_offset;
+    exec->relay.cancels_exec = attach->kill_on_disconnect;
+    relay_open(&exec->relay, front, attach->sandbox_id, (struct frame){.type = FRAME_ATTACH, FRAME_FIXED(request)});
+}
+
+static void handle_exec(struct rpc_call *call, const void *message, void *front) {
+    const Dsec__V1__ExecRequest *request = message;
+    dsec_error err = {-EINVAL, "the first request of an exec must be start or attach"};
+    if (request->request_case == DSEC__V1__EXEC_REQUEST__REQUEST_ATTACH)
+        attach_exec(call, request->attach, front);
+    else if (request->request_case != DSEC__V1__EXEC_REQUEST__REQUEST_START ||
+             start_exec(call, request->start, front, &err) < 0)
+        rpc_finish(call, &err);
+}
+
+const struct rpc_method front_exec_stream_methods[] = {
+    {"/dsec.v1.Execs/Exec", &dsec__v1__exec_request__descriptor, handle_exec},
+    {0},
+};

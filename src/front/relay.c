@@ -1,0 +1,104 @@
+#include "front/relay.h"
+
+#include "base/memory.h"
+
+/* The agent is given no more credit while this much is waiting for the client. */
+#define BACKLOG_MAX (256 * KIB)
+
+void *relay_new(struct rpc_call *call, const struct relay_ops *ops) {
+    struct relay *relay = must_calloc(1, ops->size);
+    relay->ops = ops;
+    relay->call = call;
+    return relay;
+}
+
+static void destroy(struct relay *relay) {
+    if (relay->ops->fini) relay->ops->fini(relay);
+    sandbox_unref(relay->sandbox);
+    free(relay);
+}
+
+/* A daemon that is shutting down cancels every call, and no command should die of that. */
+static void fail(struct relay *relay, const dsec_error *failure) {
+    channel_close(&relay->channel, relay->cancels_exec && !rpc_server_is_closing(relay->call));
+    rpc_finish(relay->call, failure);
+    destroy(relay);
+}
+
+static void on_ended(struct relay *relay) {
+    dsec_error err;
+    sandbox_ended_error(relay->sandbox, &err);
+    if (relay->ops->on_ended)
+        relay->ops->on_ended(relay);
+    else
+        rpc_finish(relay->call, &err);
+    destroy(relay);
+}
+
+static void read_on(struct relay *relay) {
+    if (relay->ops->on_request && channel_can_send(&relay->channel)) rpc_read(relay->call);
+}
+
+static void on_sent(void *owner) {
+    struct relay *relay = owner;
+    if (rpc_backlog(relay->call) < BACKLOG_MAX) channel_acknowledge(&relay->channel);
+}
+
+static void on_request(void *owner, const void *request) {
+    struct relay *relay = owner;
+    dsec_error err = {-EINVAL, "the stream ended before its last message"};
+    if (request ? relay->ops->on_request(relay, request, &err) < 0 : relay->needs_more)
+        fail(relay, &err);
+    else
+        read_on(relay);
+}
+
+static void on_cancel(void *owner) {
+    fail(owner, &(dsec_error){-ECANCELED, "the call was cancelled"});
+}
+
+static void on_frame(struct channel *channel, struct frame *frame) {
+    struct relay *relay = CONTAINER_OF(channel, struct relay, channel);
+    if (frame->type == FRAME_FAILED) {
+        dsec_error err;
+        frame_failure(&err, frame);
+        if (err.code == -ESHUTDOWN && sandbox_ending(relay->sandbox))
+            on_ended(relay);
+        else
+            fail(relay, &err);
+        return;
+    }
+    bool last = frame_is_last(frame);
+    relay->ops->on_frame(relay, frame);
+    if (last)
+        destroy(relay);
+    else
+        on_sent(relay);
+}
+
+static void on_credit(struct channel *channel) {
+    read_on(CONTAINER_OF(channel, struct relay, channel));
+}
+
+static void on_lost(struct channel *channel) {
+    on_ended(CONTAINER_OF(channel, struct relay, channel));
+}
+
+void relay_open(struct relay *relay, void *front, const char *sandbox_id, struct frame request) {
+    static const struct channel_events channel_events = {on_frame, on_credit, on_lost};
+    static const struct rpc_events call_events = {on_request, on_sent, on_cancel};
+    dsec_error err;
+    int code = node_find(&relay->sandbox, ((struct front *)front)->node, sandbox_id, &err);
+    if (code == 0) {
+        sandbox_ref(relay->sandbox);
+        code = sandbox_open_channel(relay->sandbox, &relay->channel, request, &channel_events, &err);
+    }
+    if (code == -ESHUTDOWN) {
+        on_ended(relay);
+    } else if (code < 0) {
+        fail(relay, &err);
+    } else {
+        rpc_watch(relay->call, &call_events, relay);
+        read_on(relay);
+    }
+}

@@ -1,0 +1,34 @@
+/* A call joined to a channel of a sandbox's agent. It passes back-pressure along in both directions, so the daemon
+ * holds a bounded amount for each stream, however slow either end is. */
+#pragma once
+
+#include "front/front.h"
+#include "node/node.h"
+
+struct relay;
+
+struct relay_ops {
+    size_t size; /* of the struct that begins with the relay */
+    /* A later request. NULL for a call that has only its first. A failure ends the call. */
+    int (*on_request)(struct relay *relay, const void *request, dsec_error *err);
+    /* Any frame but FAILED. On a last frame it must finish the call, and the relay is then freed. */
+    void (*on_frame)(struct relay *relay, struct frame *frame);
+    /* The sandbox has ended, before the relay opened or since. It must finish the call. NULL fails it. */
+    void (*on_ended)(struct relay *relay);
+    /* Before the relay is freed. May be NULL. */
+    void (*fini)(struct relay *relay);
+};
+
+struct relay {
+    const struct relay_ops *ops;
+    struct rpc_call *call;
+    struct sandbox *sandbox;
+    struct channel channel;
+    bool cancels_exec; /* when the client goes */
+    bool needs_more;   /* the client may not end its side yet */
+};
+
+/* Zeroed beyond the relay. */
+void *relay_new(struct rpc_call *call, const struct relay_ops *ops);
+/* Sends the request. From here on the relay looks after the call and itself, and may already be gone on return. */
+void relay_open(struct relay *relay, void *front, const char *sandbox_id, struct frame request);

@@ -1,0 +1,23 @@
+/* From a fresh clone of the launcher to the agent. */
+#pragma once
+
+#include "base/error.h"
+#include "jail/launch.h"
+
+#include <stddef.h>
+
+struct child_plan {
+    /* The same for every child. */
+    uint64_t key;
+    char *const *environment;
+    int agent_fd, null_fd, sysfs_network_fd;
+
+    struct launch_request request;
+    const int *fds;
+    size_t fd_count;
+};
+
+/* In new PID and mount namespaces, as the real root. */
+_Noreturn void child_run(const struct child_plan *plan);
+
+int loopback_up(dsec_error *err);

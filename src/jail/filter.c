@@ -1,0 +1,148 @@
+#include "jail/filter.h"
+
+#include "base/memory.h"
+
+#include <sched.h>
+#include <seccomp.h>
+#include <stdbool.h>
+#include <string.h>
+#include <sys/socket.h>
+
+/* Whatever is in none of these lists answers ENOSYS, which makes libc fall back as it would on an older kernel. A name
+ * that libseccomp or the architecture lacks is passed over. */
+static const char allowed[] =
+    /* files */
+    "access cachestat chdir chmod chown chown32 chroot close close_range copy_file_range creat dup dup2 dup3 faccessat "
+    "faccessat2 fadvise64 fadvise64_64 fallocate fchdir fchmod fchmodat fchmodat2 fchown fchown32 fchownat fcntl "
+    "fcntl64 "
+    "fdatasync flock fstat fstat64 fstatat64 fstatfs fstatfs64 fsync ftruncate ftruncate64 futimesat getcwd getdents "
+    "getdents64 ioctl lchown lchown32 link linkat _llseek lseek lstat lstat64 mkdir mkdirat mknod mknodat "
+    "name_to_handle_at newfstatat open openat openat2 pipe pipe2 pread64 preadv preadv2 pwrite64 pwritev pwritev2 read "
+    "readahead readlink readlinkat readv rename renameat renameat2 rmdir sendfile sendfile64 splice stat stat64 statfs "
+    "statfs64 statx symlink symlinkat sync sync_file_range syncfs tee truncate truncate64 umask unlink unlinkat utime "
+    "utimensat utimensat_time64 utimes vmsplice write writev "
+    "fgetxattr flistxattr fremovexattr fsetxattr getxattr lgetxattr listxattr llistxattr lremovexattr lsetxattr "
+    "removexattr setxattr "
+    /* waiting */
+    "epoll_create epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 futex futex_requeue "
+    "futex_time64 futex_wait futex_waitv futex_wake inotify_add_watch inotify_init inotify_init1 inotify_rm_watch "
+    "io_cancel io_destroy io_getevents io_pgetevents io_pgetevents_time64 io_setup io_submit _newselect poll ppoll "
+    "ppoll_time64 pselect6 pselect6_time64 select "
+    /* memory */
+    "brk get_mempolicy madvise map_shadow_stack membarrier memfd_create mincore mlock mlock2 mlockall mmap mmap2 "
+    "mprotect "
+    "mremap mseal msync munlock munlockall munmap pkey_alloc pkey_free pkey_mprotect remap_file_pages "
+    /* processes */
+    "arch_prctl execve execveat exit exit_group fork get_robust_list get_thread_area getcpu getpgid getpgrp getpid "
+    "getppid getpriority getrlimit getrusage getsid gettid ioprio_get ioprio_set modify_ldt nice personality "
+    "pidfd_open "
+    "prctl prlimit64 process_vm_readv process_vm_writev ptrace rseq sched_get_priority_max sched_get_priority_min "
+    "sched_getaffinity sched_getattr sched_getparam sched_getscheduler sched_rr_get_interval "
+    "sched_rr_get_interval_time64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler sched_yield "
+    "seccomp "
+    "set_robust_list set_thread_area set_tid_address setpgid setpriority setrlimit setsid ugetrlimit vfork wait4 "
+    "waitid "
+    "waitpid landlock_add_rule landlock_create_ruleset landlock_restrict_self "
+    /* credentials */
+    "capget capset getegid getegid32 geteuid geteuid32 getgid getgid32 getgroups getgroups32 getresgid getresgid32 "
+    "getresuid getresuid32 getuid getuid32 setfsgid setfsgid32 setfsuid setfsuid32 setgid setgid32 setgroups "
+    "setgroups32 "
+    "setregid setregid32 setresgid setresgid32 setresuid setresuid32 setreuid setreuid32 setuid setuid32 "
+    /* signals */
+    "kill pause pidfd_send_signal restart_syscall rt_sigaction rt_sigpending rt_sigprocmask rt_sigqueueinfo "
+    "rt_sigreturn "
+    "rt_sigsuspend rt_sigtimedwait rt_sigtimedwait_time64 rt_tgsigqueueinfo sigaction sigaltstack signal signalfd "
+    "signalfd4 sigprocmask sigreturn tgkill tkill "
+    /* time, and facts about the system */
+    "adjtimex alarm clock_adjtime clock_adjtime64 clock_getres clock_getres_time64 clock_gettime clock_gettime64 "
+    "clock_nanosleep clock_nanosleep_time64 getitimer getrandom gettimeofday nanosleep setitimer sysinfo time "
+    "timer_create timer_delete timer_getoverrun timer_gettime timer_gettime64 timer_settime timer_settime64 "
+    "timerfd_create timerfd_gettime timerfd_gettime64 timerfd_settime timerfd_settime64 times uname "
+    /* between processes */
+    "mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedreceive_time64 mq_timedsend mq_timedsend_time64 mq_unlink "
+    "msgctl msgget msgrcv msgsnd semctl semget semop semtimedop semtimedop_time64 shmat shmctl shmdt shmget "
+    "accept accept4 bind connect getpeername getsockname getsockopt listen recv recvfrom recvmmsg recvmmsg_time64 "
+    "recvmsg "
+    "send sendmmsg sendmsg sendto setsockopt shutdown socketpair";
+
+/* Programs expect EPERM from these, as under Docker. */
+static const char forbidden[] =
+    "acct add_key bpf clock_settime clock_settime64 delete_module fanotify_init finit_module fsconfig fsmount fsopen "
+    "fspick init_module io_uring_enter io_uring_register io_uring_setup ioperm iopl kcmp kexec_file_load kexec_load "
+    "keyctl mbind migrate_pages move_pages open_by_handle_at open_tree perf_event_open pidfd_getfd pivot_root "
+    "process_madvise quotactl reboot request_key set_mempolicy setdomainname setns settimeofday swapoff swapon syslog "
+    "umount umount2 userfaultfd vhangup";
+
+static const char keyed[] = "mount mount_setattr move_mount sethostname unshare";
+
+/* Others, AF_VSOCK above all, reach past the network namespace or load kernel modules. */
+static const unsigned socket_families[] = {AF_UNIX, AF_INET, AF_INET6, AF_NETLINK, AF_PACKET};
+
+static const unsigned namespace_flags[] = {CLONE_NEWNS,   CLONE_NEWCGROUP, CLONE_NEWUTS, CLONE_NEWIPC,
+                                           CLONE_NEWUSER, CLONE_NEWPID,    CLONE_NEWNET};
+
+struct builder {
+    scmp_filter_ctx filter;
+    int code; /* the first failure */
+};
+
+static void add(struct builder *b, uint32_t action, const char *names, const struct scmp_arg_cmp *condition) {
+    AUTO_FREE char *copy = must_strdup(names);
+    for (char *rest = copy, *name; b->code == 0 && (name = strsep(&rest, " "));) {
+        int number = seccomp_syscall_resolve_name(name);
+        if (number != __NR_SCMP_ERROR)
+            b->code = seccomp_rule_add_array(b->filter, action, number, condition != NULL, condition);
+    }
+}
+
+static void add_common_rules(struct builder *b) {
+    add(b, SCMP_ACT_ALLOW, allowed, NULL);
+    add(b, SCMP_ACT_ERRNO(EPERM), forbidden, NULL);
+    unsigned any_namespace = 0;
+    for (size_t i = 0; i < COUNT_OF(namespace_flags); i++) {
+        any_namespace |= namespace_flags[i];
+        add(b, SCMP_ACT_ERRNO(EPERM), "clone", &SCMP_A0(SCMP_CMP_MASKED_EQ, namespace_flags[i], namespace_flags[i]));
+    }
+    add(b, SCMP_ACT_ALLOW, "clone", &SCMP_A0(SCMP_CMP_MASKED_EQ, any_namespace, 0));
+}
+
+static void add_native_rules(struct builder *b, uint64_t key) {
+    add(b, SCMP_ACT_ALLOW, keyed, &SCMP_A5(SCMP_CMP_EQ, key));
+    add(b, SCMP_ACT_ERRNO(EPERM), keyed, &SCMP_A5(SCMP_CMP_NE, key));
+    /* Its flags are in memory, where no filter can see them. On ENOSYS libc uses clone. */
+    add(b, SCMP_ACT_ALLOW, "clone3", &SCMP_A5(SCMP_CMP_EQ, key));
+    for (size_t i = 0; i < COUNT_OF(socket_families); i++)
+        add(b, SCMP_ACT_ALLOW, "socket", &SCMP_A0(SCMP_CMP_EQ, socket_families[i]));
+}
+
+static struct builder begin(void) {
+    struct builder b = {seccomp_init(SCMP_ACT_ERRNO(ENOSYS)), 0};
+    /* no_new_privs would break su and sudo; loading as root does not need it. */
+    b.code = b.filter ? seccomp_attr_set(b.filter, SCMP_FLTATR_CTL_NNP, 0) : -ENOMEM;
+    if (b.code == 0) b.code = seccomp_attr_set(b.filter, SCMP_FLTATR_CTL_OPTIMIZE, 2);
+    if (b.code == 0) b.code = seccomp_attr_set(b.filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(ENOSYS));
+    return b;
+}
+
+/* 32-bit x86 programs run too. They get no keyed call, since they would need only half of the key, and cannot make
+ * sockets, since socketcall hides the family from the filter. */
+static void add_32_bit_rules(struct builder *native) {
+    if (seccomp_arch_native() != SCMP_ARCH_X86_64) return;
+    struct builder b = begin();
+    if (b.code == 0) b.code = seccomp_arch_add(b.filter, SCMP_ARCH_X86);
+    if (b.code == 0) b.code = seccomp_arch_remove(b.filter, SCMP_ARCH_NATIVE);
+    add_common_rules(&b);
+    add(&b, SCMP_ACT_ERRNO(EPERM), keyed, NULL);
+    if (native->code == 0) native->code = b.code ? b.code : seccomp_merge(native->filter, b.filter);
+}
+
+int filter_load(uint64_t key, dsec_error *err) {
+    struct builder b = begin();
+    add_common_rules(&b);
+    add_native_rules(&b, key);
+    add_32_bit_rules(&b);
+    if (b.code == 0) b.code = seccomp_load(b.filter);
+    seccomp_release(b.filter);
+    errno = -b.code;
+    return b.code < 0 ? error_errno(err, "load the seccomp filter") : 0;
+}

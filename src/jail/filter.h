@@ -1,0 +1,13 @@
+/* The seccomp filter. The launcher loads it once and every sandbox inherits it, which spares each the cost of
+ * compiling and keeping its own.
+ *
+ * The launcher, its children and the agents need a few calls that workloads must not have. Those are allowed only with
+ * a secret in the sixth argument, which none of them uses. No workload can read a filter, or those processes' memory.
+ */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdint.h>
+
+int filter_load(uint64_t key, dsec_error *err);

@@ -1,0 +1,27 @@
+/* The daemon's side of the launcher: starts an agent in new namespaces. Thread-safe; everything blocks. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdint.h>
+#include <sys/types.h>
+
+struct jail;
+
+struct jail_plan {
+    int root_fd;        /* a detached mount that has /proc, /sys and /dev to mount on */
+    uid_t owner_uid;    /* of the user namespace; the kernel keeps several quotas by it */
+    uint64_t shm_bytes; /* the size of /dev and /dev/shm together */
+    int listener_fd;    /* bound; the agent listens on it, so that those who connect learn its pid */
+    const int *cgroup_fds;
+    size_t cgroup_fd_count;
+};
+
+/* `program_dir` holds dsec-launcher and dsec-agent. `place` is called for each new launcher before it does any work;
+ * agents inherit the cgroups that it puts it in. */
+int jail_open(struct jail **out, const char *program_dir, int (*place)(void *context, pid_t launcher, dsec_error *err),
+              void *context, dsec_error *err);
+void jail_close(struct jail *jail);
+
+/* Returns once the agent has been executed. After a failure, no process is left. A launcher that died is replaced. */
+int jail_start(struct jail *jail, const struct jail_plan *plan, dsec_error *err);

@@ -1,0 +1,99 @@
+/* dsec-launcher: clones containers for the daemon, which is too large to fork cheaply. It has one thread, a few pages
+ * of memory and two mounts, since each clone copies all three. It never waits for a child, so several start at once. */
+#include "base/fd.h"
+#include "base/log.h"
+#include "base/protocol.h"
+#include "base/random.h"
+#include "jail/child.h"
+#include "jail/filter.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/sched.h>
+#include <malloc.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { CONTROL_FD = STDIN_FILENO };
+
+/* A program that its user may run but not read starts out non-dumpable, with its /proc entries the real root's. That
+ * keeps a sandbox's root from even raising the agent's OOM score. The copy also outlives an upgrade. */
+static int copy_agent(struct child_plan *plan, int source_fd, dsec_error *err) {
+    AUTO_FD int fd = open("dsec-agent", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0);
+    ssize_t size = fd < 0 ? -1 : 1;
+    while (size > 0) size = sendfile(fd, source_fd, NULL, 1 << 24);
+    if (size < 0 || fchmod(fd, 0111) < 0) return error_errno(err, "copy dsec-agent");
+    plan->agent_fd = open("dsec-agent", O_PATH | O_CLOEXEC);
+    return plan->agent_fd < 0 ? error_errno(err, "open dsec-agent") : 0;
+}
+
+/* All sandboxes share one sysfs, of a network namespace that has only a loopback interface, as theirs do. */
+static int enter_bare_root(struct child_plan *plan, const char *agent_path, dsec_error *err) {
+    AUTO_FD int agent_fd = open(agent_path, O_RDONLY | O_CLOEXEC);
+    if (agent_fd < 0) return error_errno(err, "open %s", agent_path);
+    if (unshare(CLONE_NEWNS | CLONE_NEWNET) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+        return error_errno(err, "make namespaces");
+    plan->sysfs_network_fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+    plan->null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (plan->sysfs_network_fd < 0 || plan->null_fd < 0) return error_errno(err, "open /proc and /dev");
+    if (loopback_up(err) < 0) return error_code(err);
+    if (mount("tmpfs", "/proc", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755") < 0 || chdir("/proc") < 0 ||
+        mkdir("sys", 0755) < 0 ||
+        mount("sysfs", "sys", "sysfs", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
+        return error_errno(err, "mount a bare root");
+    if (copy_agent(plan, agent_fd, err) < 0) return error_code(err);
+    if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0 ||
+        mount(NULL, "/", NULL, MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV, NULL) < 0)
+        return error_errno(err, "enter a bare root");
+    return 0;
+}
+
+static int set_up(struct child_plan *plan, const char *agent_path, dsec_error *err) {
+    static char variable[sizeof AGENT_KEY_VARIABLE "=" + 16];
+    static char *const environment[] = {variable, NULL};
+    random_bytes(&plan->key, sizeof plan->key);
+    snprintf(variable, sizeof variable, AGENT_KEY_VARIABLE "=%016" PRIx64, plan->key);
+    plan->environment = environment;
+    /* A crash inside is routine, and should not fill the disk. A workload may raise this again. */
+    struct rlimit core;
+    getrlimit(RLIMIT_CORE, &core);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, core.rlim_max});
+    signal(SIGCHLD, SIG_IGN);
+    if (enter_bare_root(plan, agent_path, err) < 0 || filter_load(plan->key, err) < 0) return error_code(err);
+    malloc_trim(0);
+    return 0;
+}
+
+static void launch(const struct child_plan *plan) {
+    struct clone_args args = {.flags = CLONE_NEWPID | CLONE_NEWNS, .exit_signal = SIGCHLD};
+    long pid = syscall(SYS_clone3, &args, sizeof args, 0, 0, 0, plan->key);
+    if (pid == 0) child_run(plan);
+    if (pid > 0) return;
+    dsec_error err;
+    error_errno(&err, "start the sandbox's first process");
+    fd_send(plan->fds[LAUNCH_FD_REPORT], &err, sizeof err, NULL, 0);
+}
+
+int main(int argc, char **argv) {
+    if (argc != 2 || *argv[1] != '/') {
+        log_error("dsec-launcher is started by dsecd");
+        return 2;
+    }
+    int fds[FD_PASS_MAX];
+    struct child_plan plan = {.fds = fds};
+    dsec_error report = {0};
+    int code = set_up(&plan, argv[1], &report);
+    if (fd_send(CONTROL_FD, &report, sizeof report, NULL, 0) < 0 || code < 0) return 1;
+    while (fd_receive(CONTROL_FD, &plan.request, sizeof plan.request, fds, &plan.fd_count) > 0) {
+        if (plan.fd_count > LAUNCH_FD_LISTENER) launch(&plan);
+        while (plan.fd_count > 0) fd_close(&fds[--plan.fd_count]);
+    }
+    return 0;
+}

@@ -1,0 +1,106 @@
+#include "node/creation.h"
+
+#include "base/memory.h"
+#include "base/random.h"
+#include "node/node_private.h"
+
+#include <inttypes.h>
+
+enum { KEY_MAX = 256 };
+
+struct creation {
+    creation_callback callback;
+    void *owner;
+    bool keyed;
+    uint32_t count, unreported;
+    struct sandbox_watcher watchers[]; /* by index */
+};
+
+static void report(struct creation *c, uint32_t index, const struct sandbox *sandbox, const dsec_error *failure) {
+    bool last = --c->unreported == 0;
+    c->callback(c->owner, index, failure ? NULL : sandbox, failure, last);
+    sandbox_unwatch(&c->watchers[index]);
+    if (last) free(c);
+}
+
+static void on_change(struct sandbox_watcher *watcher) {
+    struct creation *c = watcher->owner;
+    const struct sandbox *s = watcher->sandbox;
+    dsec_error killed;
+    sandbox_ended_error(s, &killed);
+    const dsec_error *failure = s->became_ready ? NULL : s->start_failure ? s->start_failure : &killed;
+    report(c, (uint32_t)(watcher - c->watchers), s, failure);
+}
+
+static struct sandbox *make_sandbox(struct node *node, const Dsec__V1__SandboxSpec *spec) {
+    char id[SANDBOX_ID_DIGITS + 1];
+    memcpy(id, node->options.host->node_id, NODE_ID_DIGITS);
+    random_hex(id + NODE_ID_DIGITS, SANDBOX_ID_DIGITS - NODE_ID_DIGITS);
+    return sandbox_new(node, id, ++node->last_serial, spec_copy(spec));
+}
+
+static int check_request(struct node *node, const Dsec__V1__CreateRequest *request, dsec_error *err) {
+    if (spec_check(request->spec, err) < 0) return error_code(err);
+    const char *backend = request->spec->backend;
+    if (*backend && !node_backend_named(node, backend))
+        return error_set(err, -ENOTSUP, "this node has no backend named \"%.100s\"", backend);
+    if (strlen(request->key) > KEY_MAX) return error_set(err, -EINVAL, "the key is longer than %d bytes", KEY_MAX);
+    return 0;
+}
+
+static int check_room(const struct node *node, const struct key *key, uint32_t count, dsec_error *err) {
+    uint32_t needed = count;
+    for (uint32_t i = 0; key && i < count; i++) needed -= key->places[i].sandbox || key->places[i].spent;
+    if (needed == 0 || (uint64_t)node->live_count + needed <= node->options.max_sandboxes) return 0;
+    return error_set(err, -EAGAIN,
+                     "the node has %" PRIu32 " sandboxes and its limit is %" PRIu32 ", so there is no room for %" PRIu32
+                     " more",
+                     node->live_count, node->options.max_sandboxes, needed);
+}
+
+int creation_new(struct creation **out, struct node *node, const Dsec__V1__CreateRequest *request, dsec_error *err) {
+    if (check_request(node, request, err) < 0) return error_code(err);
+    uint32_t count = request->count ? request->count : 1;
+    uint8_t digest[SPEC_DIGEST_SIZE] = {0};
+    if (*request->key) spec_digest(digest, request->spec);
+    struct key *key = *request->key ? key_find(node, request->key) : NULL;
+    if (key && (key->count != count || memcmp(key->digest, digest, sizeof digest) != 0))
+        return error_set(err, -EEXIST, "conflict: key \"%s\" was used for a different request", request->key);
+    if (check_room(node, key, count, err) < 0) return error_code(err);
+    if (*request->key && !key) key = key_new(node, request->key, digest, count);
+
+    struct creation *c = must_calloc(1, sizeof *c + count * sizeof *c->watchers);
+    *c = (struct creation){.keyed = key != NULL, .count = count, .unreported = count};
+    for (uint32_t i = 0; i < count; i++) {
+        if (key && key->places[i].spent) continue;
+        struct sandbox *s = key ? key->places[i].sandbox : NULL;
+        if (!s) {
+            s = make_sandbox(node, request->spec);
+            if (key) key_bind(key, i, s);
+            start_enqueue(s);
+        }
+        sandbox_watch(&c->watchers[i], s, on_change, c);
+    }
+    *out = c;
+    return 0;
+}
+
+void creation_report(struct creation *c, creation_callback callback, void *owner) {
+    static const dsec_error spent = {-ESRCH, "this sandbox of the request has ended, and is no longer kept"};
+    c->callback = callback;
+    c->owner = owner;
+    for (uint32_t i = 0, count = c->count; i < count; i++) {
+        const struct sandbox *s = c->watchers[i].sandbox;
+        if (!s || s->became_ready || s->state == SANDBOX_ENDED) report(c, i, s, s ? NULL : &spent);
+    }
+}
+
+void creation_abandon(struct creation *c) {
+    /* Last first, or each kill would let the next in the queue start. */
+    for (uint32_t i = c->count; i-- > 0;) {
+        struct sandbox *s = c->watchers[i].sandbox;
+        if (s && !c->keyed) sandbox_kill(s);
+        sandbox_unwatch(&c->watchers[i]);
+    }
+    free(c);
+}

@@ -1,0 +1,233 @@
+#include "node/link.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+
+#include <assert.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#define READ_SIZE (FRAME_WINDOW / 2 + KIB)
+
+struct link {
+    uv_poll_t poll;
+    int fd;
+    const struct link_events *events;
+    void *owner;
+    bool closed, awaiting_room;
+    uint32_t last_id;
+    size_t channel_count;
+    struct channel *channels;
+    /* Both are usually empty and without memory: only what could not be dealt with at once is kept. */
+    struct buffer incoming, outgoing;
+};
+
+static void on_poll(uv_poll_t *poll, int status, int ready);
+
+static void await_room(struct link *link, bool wanted) {
+    if (link->awaiting_room != wanted) uv_poll_start(&link->poll, UV_READABLE | (wanted ? UV_WRITABLE : 0), on_poll);
+    link->awaiting_room = wanted;
+}
+
+/* A failure to write needs no handling here: reading will find the same broken connection. */
+static void write_frame(struct link *link, const struct frame *frame) {
+    if (link->closed) return;
+    size_t sent = 0;
+    if (buffer_size(&link->outgoing) == 0) {
+        struct frame_header header = frame_header_of(frame);
+        struct iovec parts[] = {{&header, sizeof header},
+                                {(void *)frame->fixed, frame->fixed_size},
+                                {(void *)frame->tail, frame->tail_size}};
+        ssize_t size =
+            sendmsg(link->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = COUNT_OF(parts)}, MSG_NOSIGNAL);
+        if (size > 0) sent = (size_t)size;
+        if (sent == sizeof header + frame->fixed_size + frame->tail_size) return;
+    }
+    frame_append(&link->outgoing, frame);
+    buffer_consume(&link->outgoing, sent);
+    await_room(link, true);
+}
+
+static void flush(struct link *link) {
+    ssize_t size = send(link->fd, buffer_data(&link->outgoing), buffer_size(&link->outgoing), MSG_NOSIGNAL);
+    if (size > 0) buffer_consume(&link->outgoing, (size_t)size);
+    if (buffer_size(&link->outgoing) > 0) return;
+    buffer_fini(&link->outgoing);
+    await_room(link, false);
+}
+
+static void forget(struct channel *channel) {
+    DL_DELETE(channel->link->channels, channel);
+    channel->link->channel_count--;
+    channel->link = NULL;
+}
+
+static void take_credit(struct channel *channel, const struct frame *frame) {
+    struct wire_credit credit;
+    frame_fixed(&credit, sizeof credit, frame);
+    bool was_blocked = channel->credit <= 0;
+    channel->credit += credit.amount;
+    /* More than the window would let an agent that never reads fill our memory. */
+    if (channel->credit > FRAME_WINDOW) channel->credit = FRAME_WINDOW;
+    if (was_blocked && channel->credit > 0 && channel->events->on_credit) channel->events->on_credit(channel);
+}
+
+static bool dispatch(struct link *link, struct frame *frame) {
+    if (frame->channel == 0) {
+        link->events->on_event(link->owner, frame);
+        return true;
+    }
+    struct channel *channel;
+    DL_SEARCH_SCALAR(link->channels, channel, id, frame->channel);
+    if (!channel) return true;
+    if (frame->type == FRAME_CREDIT) {
+        take_credit(channel, frame);
+        return true;
+    }
+    if (frame_uses_credit(frame)) {
+        if (channel->agent_credit <= 0 || frame->tail_size > FRAME_DATA_MAX) return false;
+        channel->agent_credit -= frame_cost(frame);
+        channel->owed += frame_cost(frame);
+    }
+    if (frame_is_last(frame)) forget(channel);
+    channel->events->on_frame(channel, frame);
+    return true;
+}
+
+/* Returns how many bytes were whole frames, or -1. */
+static ssize_t dispatch_all(struct link *link, const uint8_t *bytes, size_t size) {
+    size_t used = 0;
+    struct frame frame;
+    for (ssize_t length; !link->closed && (length = frame_parse(&frame, bytes + used, size - used)) != 0;) {
+        if (length < 0 || !dispatch(link, &frame)) return -1;
+        used += (size_t)length;
+    }
+    return (ssize_t)used;
+}
+
+static const char *receive(struct link *link) {
+    static uint8_t shared[READ_SIZE];
+    struct buffer *partial = &link->incoming;
+    bool resuming = buffer_size(partial) > 0;
+    ssize_t size = read(link->fd, resuming ? buffer_reserve(partial, READ_SIZE) : shared, READ_SIZE);
+    if (size < 0 && (errno == EAGAIN || errno == EINTR)) return NULL;
+    if (size <= 0) return "the sandbox's agent has died";
+    if (resuming) buffer_commit(partial, (size_t)size);
+    ssize_t used = resuming ? dispatch_all(link, buffer_data(partial), buffer_size(partial))
+                            : dispatch_all(link, shared, (size_t)size);
+    if (used < 0) return "the sandbox's agent broke the protocol";
+    if (resuming)
+        buffer_consume(partial, (size_t)used);
+    else
+        buffer_append(partial, shared + used, (size_t)(size - used));
+    if (buffer_size(partial) == 0) buffer_fini(partial);
+    return NULL;
+}
+
+static void on_poll(uv_poll_t *poll, int status, int ready) {
+    struct link *link = CONTAINER_OF(poll, struct link, poll);
+    if (ready & UV_WRITABLE) flush(link);
+    const char *reason = status < 0 || ready & UV_READABLE ? receive(link) : NULL;
+    if (status < 0 && !reason) reason = "the sandbox's agent has died";
+    if (reason && !link->closed) link->events->on_broken(link->owner, reason);
+}
+
+struct link *link_new(uv_loop_t *loop, int fd, const struct link_events *events, void *owner) {
+    struct link *link = must_new(struct link);
+    *link = (struct link){.fd = fd, .events = events, .owner = owner};
+    if (uv_poll_init(loop, &link->poll, fd) < 0) {
+        free(link);
+        return NULL;
+    }
+    uv_poll_start(&link->poll, UV_READABLE, on_poll);
+    uv_unref((uv_handle_t *)&link->poll);
+    return link;
+}
+
+static void on_closed(uv_handle_t *handle) {
+    struct link *link = CONTAINER_OF(handle, struct link, poll);
+    buffer_fini(&link->incoming);
+    buffer_fini(&link->outgoing);
+    free(link);
+}
+
+void link_close(struct link *link) {
+    if (!link) return;
+    link->closed = true;
+    uv_close((uv_handle_t *)&link->poll, on_closed);
+    for (struct channel *channel; (channel = link->channels);) {
+        forget(channel);
+        channel->events->on_lost(channel);
+    }
+}
+
+size_t link_channel_count(const struct link *link) {
+    return link->channel_count;
+}
+
+bool link_is_latest(const struct link *link, const struct channel *channel) {
+    return link->last_id == channel->id;
+}
+
+void channel_open(struct channel *channel, struct link *link, struct frame request,
+                  const struct channel_events *events) {
+    assert(!channel->link && !link->closed);
+    struct channel *taken;
+    do {
+        link->last_id++;
+        DL_SEARCH_SCALAR(link->channels, taken, id, link->last_id);
+    } while (taken || link->last_id == 0);
+    *channel = (struct channel){link, events, link->last_id, FRAME_WINDOW, FRAME_WINDOW};
+    DL_APPEND(link->channels, channel);
+    link->channel_count++;
+    channel_send(channel, request);
+}
+
+void channel_send(struct channel *channel, struct frame frame) {
+    if (!channel->link) return;
+    frame.channel = channel->id;
+    for (size_t rest = frame.tail_size;; frame.tail = (const uint8_t *)frame.tail + frame.tail_size) {
+        frame.tail_size = frame.type == FRAME_DATA && rest > FRAME_DATA_MAX ? FRAME_DATA_MAX : rest;
+        if (frame_uses_credit(&frame)) channel->credit -= frame_cost(&frame);
+        write_frame(channel->link, &frame);
+        rest -= frame.tail_size;
+        if (rest == 0) return;
+    }
+}
+
+void channel_acknowledge(struct channel *channel) {
+    if (channel->owed < FRAME_WINDOW / 4) return;
+    struct wire_credit credit = {(uint32_t)channel->owed};
+    channel->agent_credit += channel->owed;
+    channel->owed = 0;
+    channel_send(channel, (struct frame){.type = FRAME_CREDIT, FRAME_FIXED(credit)});
+}
+
+void channel_close(struct channel *channel, bool cancel_exec) {
+    if (!channel->link) return;
+    struct wire_close close = {cancel_exec};
+    channel_send(channel, (struct frame){.type = FRAME_CLOSE, FRAME_FIXED(close)});
+    forget(channel);
+}
+
+void frame_next_text(char *out, size_t size, struct frame *frame) {
+    const char *text = frame_next_string(frame);
+    text_copy(out, size, text ? text : "");
+    text_scrub(out);
+}
+
+void frame_failure(dsec_error *out, struct frame *frame) {
+    struct wire_failed failed;
+    frame_fixed(&failed, sizeof failed, frame);
+    out->code = error_negative(failed.code);
+    frame_next_text(out->message, sizeof out->message, frame);
+}
+
+void wire_result_check(struct wire_result *result) {
+    if (result->cause >= EXEC_EXITED && result->cause <= EXEC_SANDBOX_ENDED && result->blame >= BLAME_WORKLOAD &&
+        result->blame <= BLAME_CALLER && (result->exit_code != 0 || result->cause == EXEC_EXITED))
+        return;
+    *result = (struct wire_result){.cause = EXEC_CANCELLED, .blame = BLAME_PLATFORM, .exit_code = STATUS_PLATFORM};
+}

@@ -1,0 +1,136 @@
+/* The table of sandboxes, and how long ended ones stay in it. */
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/memory.h"
+#include "node/node_private.h"
+
+#include <assert.h>
+#include <fcntl.h>
+#include <unistd.h>
+#include <utlist.h>
+
+enum { ENDED_MAX = 50000, FORGET_SLACK_MS = 1000 };
+#define ENDED_BYTES_MAX (64 * MIB)
+
+struct node_backend *node_backend_named(struct node *node, const char *name) {
+    for (size_t i = 0; i < node->backend_count; i++)
+        if (strcmp(node->backend_names[i], name) == 0) return &node->backends[i];
+    return NULL;
+}
+
+static size_t weight_of(const struct sandbox *s) {
+    return dsec__v1__sandbox_spec__get_packed_size(s->spec) + s->ending.main_output.len;
+}
+
+void node_forget(struct sandbox *s) {
+    key_unbind(s, true);
+    HASH_DEL(s->node->sandboxes, s);
+    sandbox_unref(s);
+}
+
+static void forget_old(uv_timer_t *timer) {
+    struct node *node = timer->data;
+    int64_t now_ms = clock_unix_ms();
+    for (struct sandbox *s; (s = node->ended);) {
+        int64_t left_ms = s->ending.at_unix_ms + (int64_t)node->options.keep_ended_ms - now_ms;
+        if (left_ms > 0 && node->ended_count <= ENDED_MAX && node->ended_bytes <= ENDED_BYTES_MAX) {
+            /* A little late, so that one wake-up serves a whole burst. */
+            uv_timer_start(timer, forget_old, (uint64_t)left_ms + FORGET_SLACK_MS, 0);
+            return;
+        }
+        DL_DELETE2(node->ended, s, ended_prev, ended_next);
+        node->ended_count--;
+        node->ended_bytes -= weight_of(s);
+        records_delete(node->records, s->serial, NULL, NULL);
+        node_forget(s);
+    }
+}
+
+void node_keep_ended(struct sandbox *s) {
+    struct node *node = s->node;
+    DL_APPEND2(node->ended, s, ended_prev, ended_next);
+    node->ended_count++;
+    node->ended_bytes += weight_of(s);
+    if (node->ended_count == 1 || node->ended_count > ENDED_MAX || node->ended_bytes > ENDED_BYTES_MAX)
+        uv_timer_start(&node->forget_timer, forget_old, 0, 0);
+}
+
+static int open_parts(struct node *node, dsec_error *err) {
+    const struct backend_host *host = node->options.host;
+    gethostname(node->hostname, sizeof node->hostname - 1);
+    if (file_read(node->boot_id, sizeof node->boot_id, AT_FDCWD, "/proc/sys/kernel/random/boot_id", err) < 0 ||
+        records_open(&node->records, node->loop, host->state_dir, err) < 0)
+        return error_code(err);
+    for (const struct backend_ops *const *ops = node->options.backends; *ops; ops++) {
+        assert(node->backend_count < BACKENDS_MAX);
+        struct node_backend *backend = &node->backends[node->backend_count];
+        backend->ops = *ops;
+        if ((*ops)->open(&backend->state, host, err) < 0) return error_code(err);
+        node->backend_names[node->backend_count++] = (*ops)->name;
+    }
+    return node_recover(node, err);
+}
+
+int node_open(struct node **out, uv_loop_t *loop, const struct node_options *options, dsec_error *err) {
+    struct node *node = must_new(struct node);
+    node->loop = loop;
+    node->options = *options;
+    uv_timer_init(loop, &node->forget_timer);
+    uv_unref((uv_handle_t *)&node->forget_timer);
+    node->forget_timer.data = node;
+    if (open_parts(node, err) < 0) {
+        node_close(node);
+        return error_code(err);
+    }
+    *out = node;
+    return 0;
+}
+
+void node_quiesce(struct node *node) {
+    node->quiescent = true;
+}
+
+void node_close(struct node *node) {
+    struct sandbox *s, *next;
+    HASH_ITER (hh, node->sandboxes, s, next) {
+        link_close(s->link);
+        node_forget(s);
+    }
+    uv_close((uv_handle_t *)&node->forget_timer, NULL);
+    uv_run(node->loop, UV_RUN_NOWAIT);
+    for (size_t i = 0; i < node->backend_count; i++) node->backends[i].ops->close(node->backends[i].state);
+    records_close(node->records);
+    free(node);
+}
+
+int node_purge(const struct node_options *options, dsec_error *err) {
+    for (const struct backend_ops *const *ops = options->backends; *ops; ops++)
+        if ((*ops)->purge(options->host, err) < 0) return error_code(err);
+    return records_purge(options->host->state_fd, err);
+}
+
+void node_describe(Dsec__V1__Node *out, const struct node *node) {
+    *out = (Dsec__V1__Node)DSEC__V1__NODE__INIT;
+    out->id = (char *)node->options.host->node_id;
+    out->hostname = (char *)node->hostname;
+    out->version = DSEC_VERSION;
+    out->backends = (char **)node->backend_names;
+    out->n_backends = node->backend_count;
+    out->sandboxes = node->live_count;
+    out->max_sandboxes = node->options.max_sandboxes;
+    out->tearing_down = node->destroy_queue_count + node->destroying_count;
+}
+
+int node_find(struct sandbox **out, const struct node *node, const char *id, dsec_error *err) {
+    struct sandbox *s;
+    HASH_FIND_STR(node->sandboxes, id, s);
+    if (!s) return error_set(err, -ESRCH, "no such sandbox: \"%.100s\"", id);
+    *out = s;
+    return 0;
+}
+
+struct sandbox *node_first_after(const struct node *node, uint64_t serial) {
+    struct sandbox *s = node->sandboxes;
+    while (s && s->serial <= serial) s = s->hh.next;
+    return s;
+}

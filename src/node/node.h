@@ -1,0 +1,71 @@
+/* The node: the one truth about the sandboxes on this machine. Everything runs on the loop. */
+#pragma once
+
+#include "backends/backend.h"
+#include "node/lifecycle.h"
+#include "node/link.h"
+#include "node/state_dir.h"
+
+#include <dsec/v1/nodes.pb-c.h>
+#include <dsec/v1/sandboxes.pb-c.h>
+
+struct node;
+struct sandbox;
+
+struct node_options {
+    const struct backend_host *host;           /* borrowed until node_close */
+    const struct backend_ops *const *backends; /* ended by NULL */
+    uint32_t max_sandboxes;
+    uint32_t workers; /* how many sandboxes start at once, and how many are taken apart at once */
+    uint64_t keep_ended_ms;
+};
+
+/* Blocks while it adopts the sandboxes that are still running and clears away the rest. */
+int node_open(struct node **out, uv_loop_t *loop, const struct node_options *options, dsec_error *err);
+/* Starts no more sandboxes. The node keeps the loop alive only while it has work on other threads. */
+void node_quiesce(struct node *node);
+/* Once the loop has run dry. Sandboxes go on running. This runs the loop to close its handles. */
+void node_close(struct node *node);
+int node_purge(const struct node_options *options, dsec_error *err);
+
+/* The message borrows from the node. */
+void node_describe(Dsec__V1__Node *out, const struct node *node);
+
+/* A sandbox pointer is good until the loop next runs, unless it is held with sandbox_ref. */
+int node_find(struct sandbox **out, const struct node *node, const char *id, dsec_error *err);
+/* In order of creation. The serial need not be that of a sandbox that is still kept. */
+struct sandbox *node_first_after(const struct node *node, uint64_t serial);
+struct sandbox *sandbox_next(const struct sandbox *sandbox);
+
+void sandbox_ref(struct sandbox *sandbox);
+void sandbox_unref(struct sandbox *sandbox);
+uint64_t sandbox_serial(const struct sandbox *sandbox);
+enum sandbox_state sandbox_state(const struct sandbox *sandbox);
+/* The message borrows from the sandbox. */
+void sandbox_describe(Dsec__V1__Sandbox *out, const struct sandbox *sandbox);
+/* Why it has ended or is about to; NULL if it has no cause to. */
+const Dsec__V1__Ending *sandbox_ending(const struct sandbox *sandbox);
+/* Fills in -ESHUTDOWN, with the ending in words. */
+int sandbox_ended_error(const struct sandbox *sandbox, dsec_error *err);
+
+/* Does nothing to one that is already ending. Never calls back before it returns. */
+void sandbox_kill(struct sandbox *sandbox);
+/* Calls back once the new lifetime is on record. */
+int sandbox_extend(struct sandbox *sandbox, uint64_t ttl_ms, void (*done)(void *context, const dsec_error *failure),
+                   void *context, dsec_error *err);
+/* -ESHUTDOWN if it has ended or is ending. The channel is lost when it does end. */
+int sandbox_open_channel(struct sandbox *sandbox, struct channel *channel, struct frame request,
+                         const struct channel_events *events, dsec_error *err);
+
+/* Told when the sandbox becomes RUNNING and when it becomes ENDED. Its owner provides the memory. */
+struct sandbox_watcher {
+    struct sandbox *sandbox; /* held; NULL when not watching */
+    void (*on_change)(struct sandbox_watcher *watcher);
+    void *owner;
+    struct sandbox_watcher *prev, *next;
+};
+
+void sandbox_watch(struct sandbox_watcher *watcher, struct sandbox *sandbox,
+                   void (*on_change)(struct sandbox_watcher *), void *owner);
+/* Safe in the callback, and when not watching. */
+void sandbox_unwatch(struct sandbox_watcher *watcher);

@@ -1,0 +1,123 @@
+/* What the node's own files share. */
+#pragma once
+
+#include "node/node.h"
+#include "node/records.h"
+#include "node/spec.h"
+
+#include <uthash.h>
+
+enum { BACKENDS_MAX = 4, BOOT_ID_SIZE = 40, SANDBOX_ID_DIGITS = NODE_ID_DIGITS + 24 };
+
+struct node_backend {
+    const struct backend_ops *ops;
+    struct backend *state;
+};
+
+/* An idempotency key, and the sandboxes of the request that used it. It lasts as long as any of them is kept. */
+struct key {
+    char *text;
+    uint8_t digest[SPEC_DIGEST_SIZE];
+    uint32_t count, kept;
+    struct key_place {
+        struct sandbox *sandbox;
+        bool spent; /* it was made, has ended and is no longer kept */
+    } * places;
+    UT_hash_handle hh;
+};
+
+struct sandbox {
+    struct node *node;
+    unsigned references;
+    char id[SANDBOX_ID_DIGITS + 1];
+    uint64_t serial;
+    enum sandbox_state state;
+    Dsec__V1__SandboxSpec *spec;
+    int64_t created_unix_ms, expires_unix_ms;
+    Dsec__V1__Ending ending;   /* its strings are ours once it has a cause */
+    dsec_error *start_failure; /* with this, nobody was given its id, and it is not kept once it has ended */
+    struct key *key;
+    uint32_t key_index;
+
+    struct node_backend *backend;
+    struct instance instance;
+    struct link *link;
+    struct channel control; /* for the node's own requests, one at a time */
+    uv_timer_t timer;
+    bool admitted;        /* it counts against the starts under way */
+    bool backend_busy;    /* a worker thread has the instance */
+    bool has_instance;    /* there is something to destroy */
+    bool ending_recorded; /* so it may now be stopped */
+    bool became_ready;
+
+    struct sandbox_watcher *watchers;
+    UT_hash_handle hh;                       /* by id, in order of creation */
+    struct sandbox *queue_prev, *queue_next; /* waiting to start, or to be destroyed */
+    struct sandbox *ended_prev, *ended_next;
+};
+
+struct node {
+    uv_loop_t *loop;
+    struct node_options options;
+    char hostname[256], boot_id[BOOT_ID_SIZE];
+    struct node_backend backends[BACKENDS_MAX];
+    const char *backend_names[BACKENDS_MAX];
+    size_t backend_count;
+    struct records *records;
+    bool quiescent;
+
+    struct sandbox *sandboxes;
+    struct key *keys;
+    uint64_t last_serial;
+    uint32_t live_count; /* not yet ENDED */
+
+    struct sandbox *start_queue, *destroy_queue;
+    uint32_t starting_count, destroying_count, destroy_queue_count;
+
+    struct sandbox *ended; /* oldest first */
+    size_t ended_count, ended_bytes;
+    uv_timer_t forget_timer;
+};
+
+/* node.c */
+struct node_backend *node_backend_named(struct node *node, const char *name);
+/* Keeps an ended sandbox for inspection, until it is too old or there are too many. */
+void node_keep_ended(struct sandbox *sandbox);
+void node_forget(struct sandbox *sandbox);
+
+/* sandbox.c. A new sandbox is QUEUED and in the table, which holds the one reference. */
+struct sandbox *sandbox_new(struct node *node, const char *id, uint64_t serial, Dsec__V1__SandboxSpec *take_spec);
+/* Returns whether the state changed. */
+bool sandbox_apply(struct sandbox *sandbox, enum sandbox_event event);
+void sandbox_notify(struct sandbox *sandbox);
+void sandbox_record(struct sandbox *sandbox, void (*done)(void *context, const dsec_error *failure), void *context);
+/* The first cause stands. */
+void sandbox_set_ending(struct sandbox *sandbox, const Dsec__V1__Ending *ending);
+void sandbox_connect(struct sandbox *sandbox);
+void sandbox_arm_lifetime(struct sandbox *sandbox);
+/* For a control channel whose loss is dealt with where the link closes. */
+void sandbox_ignore_loss(struct channel *channel);
+
+/* start.c */
+void start_enqueue(struct sandbox *sandbox);
+void start_more(struct node *node);
+/* Takes a sandbox that is being stopped out of the queue, or out of the count of starts under way. */
+void start_withdraw(struct sandbox *sandbox, enum sandbox_state was);
+
+/* stop.c */
+void sandbox_stop(struct sandbox *sandbox, Dsec__V1__SandboxCause cause, Dsec__V1__Blame blame, const char *detail);
+void sandbox_fail_start(struct sandbox *sandbox, const dsec_error *failure);
+/* Goes on with a stop that was waiting for the backend's start. */
+void stop_continue(struct sandbox *sandbox);
+void stop_on_link_broken(struct sandbox *sandbox, const char *reason);
+
+/* keys.c */
+struct key *key_find(const struct node *node, const char *text);
+/* It must be given a sandbox before the loop next runs. */
+struct key *key_new(struct node *node, const char *text, const uint8_t digest[SPEC_DIGEST_SIZE], uint32_t count);
+void key_bind(struct key *key, uint32_t index, struct sandbox *sandbox);
+/* Unless `spent`, a repeat of the request makes the sandbox anew. */
+void key_unbind(struct sandbox *sandbox, bool spent);
+
+/* recovery.c */
+int node_recover(struct node *node, dsec_error *err);

@@ -1,0 +1,105 @@
+/* Start-up: from the records and whatever is still running, back to a table of sandboxes. */
+#include "base/log.h"
+#include "base/memory.h"
+#include "node/node_private.h"
+
+#include <inttypes.h>
+
+struct recovery {
+    struct node *node;
+    dsec_error failure;
+};
+
+static void end_unseen(struct sandbox *s, Dsec__V1__SandboxCause cause, const char *detail) {
+    Dsec__V1__Ending ending = DSEC__V1__ENDING__INIT;
+    ending.cause = cause;
+    ending.blame = DSEC__V1__BLAME__BLAME_PLATFORM;
+    ending.detail = (char *)detail;
+    sandbox_set_ending(s, &ending);
+}
+
+static int adopt(struct sandbox *s, const Dsec__Internal__Record *record, dsec_error *err) {
+    if (strcmp(record->boot_id, s->node->boot_id) != 0) {
+        end_unseen(s, DSEC__V1__SANDBOX_CAUSE__SANDBOX_CAUSE_NODE_LOST, "the machine was restarted");
+        return 0;
+    }
+    if (!s->backend) return error_set(err, -ENOTSUP, "this version has no backend named \"%s\"", s->spec->backend);
+    s->instance.handle = record->backend_handle;
+    int code = s->backend->ops->adopt(s->backend->state, &s->instance, err);
+    s->has_instance = code == 0;
+    if (code == -ESRCH) end_unseen(s, DSEC__V1__SANDBOX_CAUSE__SANDBOX_CAUSE_PLATFORM_FAULT, err->message);
+    return code == -ESRCH ? 0 : code;
+}
+
+static void restore_key(struct sandbox *s, const Dsec__Internal__Record *record) {
+    if (!*record->key || record->request_digest.len != SPEC_DIGEST_SIZE || record->index >= record->count) return;
+    struct key *key = key_find(s->node, record->key);
+    if (!key) key = key_new(s->node, record->key, record->request_digest.data, record->count);
+    if (record->index < key->count && !key->places[record->index].sandbox) key_bind(key, record->index, s);
+}
+
+static void restore(Dsec__Internal__Record *take_record, void *context) {
+    struct recovery *recovery = context;
+    const Dsec__V1__Sandbox *stored = take_record->sandbox;
+    struct sandbox *s = sandbox_new(recovery->node, stored->id, take_record->serial, spec_copy(stored->spec));
+    recovery->node->last_serial = s->serial;
+    s->created_unix_ms = stored->created_unix_ms;
+    s->expires_unix_ms = stored->expires_unix_ms;
+    s->became_ready = true;
+    restore_key(s, take_record);
+    sandbox_apply(s, EVENT_ADMIT);
+    sandbox_apply(s, EVENT_READY);
+    dsec_error err;
+    if (stored->ending) {
+        sandbox_set_ending(s, stored->ending);
+        s->ending_recorded = true;
+    } else if (adopt(s, take_record, &err) < 0) {
+        error_prefix(&err, "adopt sandbox %s", s->id);
+        recovery->failure = err;
+    }
+    dsec__internal__record__free_unpacked(take_record, NULL);
+}
+
+static int recover_backend(struct node *node, struct node_backend *backend, dsec_error *err) {
+    AUTO_FREE struct instance **adopted = must_calloc(node->live_count, sizeof *adopted);
+    size_t count = 0;
+    for (struct sandbox *s = node->sandboxes; s; s = s->hh.next)
+        if (s->backend == backend && s->has_instance) adopted[count++] = &s->instance;
+    return backend->ops->recover(backend->state, adopted, count, err);
+}
+
+static int compare_endings(const void *left, const void *right) {
+    int64_t a = (*(struct sandbox *const *)left)->ending.at_unix_ms;
+    int64_t b = (*(struct sandbox *const *)right)->ending.at_unix_ms;
+    return a < b ? -1 : a > b;
+}
+
+static void settle(struct node *node) {
+    AUTO_FREE struct sandbox **ended = must_calloc(node->live_count, sizeof *ended);
+    size_t count = 0;
+    for (struct sandbox *s = node->sandboxes; s; s = s->hh.next) {
+        if (s->has_instance) {
+            sandbox_arm_lifetime(s);
+            sandbox_connect(s);
+            continue;
+        }
+        sandbox_apply(s, EVENT_STOP);
+        sandbox_apply(s, EVENT_GONE);
+        if (!s->ending_recorded) sandbox_record(s, NULL, NULL);
+        ended[count++] = s;
+    }
+    qsort(ended, count, sizeof *ended, compare_endings);
+    for (size_t i = 0; i < count; i++) node_keep_ended(ended[i]);
+    if (node->live_count > 0) log_info("adopted %" PRIu32 " sandboxes", node->live_count);
+}
+
+int node_recover(struct node *node, dsec_error *err) {
+    struct recovery recovery = {.node = node};
+    if (records_load(node->records, restore, &recovery, err) < 0) return error_code(err);
+    /* Clearing away would end a sandbox that is alive but could not be reached, say for lack of descriptors. */
+    if (recovery.failure.code) return error_set(err, recovery.failure.code, "%s", recovery.failure.message);
+    for (size_t i = 0; i < node->backend_count; i++)
+        if (recover_backend(node, &node->backends[i], err) < 0) return error_code(err);
+    settle(node);
+    return 0;
+}

@@ -1,0 +1,249 @@
+/* One sandbox: what is known about it, its record, its link, and the timers of its life while it runs. */
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "node/command_rules.h"
+#include "node/node_private.h"
+
+#include <assert.h>
+#include <ctype.h>
+#include <utlist.h>
+
+enum { CHANNELS_MAX = 1024, IDLE_RECHECK_MIN_MS = 50 };
+
+struct sandbox *sandbox_new(struct node *node, const char *id, uint64_t serial, Dsec__V1__SandboxSpec *take_spec) {
+    struct sandbox *s = must_new(struct sandbox);
+    *s = (struct sandbox){.node = node,
+                          .references = 1,
+                          .serial = serial,
+                          .state = SANDBOX_QUEUED,
+                          .spec = take_spec,
+                          .created_unix_ms = clock_unix_ms(),
+                          .ending = DSEC__V1__ENDING__INIT,
+                          .backend = node_backend_named(node, take_spec->backend)};
+    text_copy(s->id, sizeof s->id, id);
+    s->instance = (struct instance){.id = s->id,
+                                    .limits = {take_spec->memory_bytes, take_spec->millicpus, take_spec->max_processes},
+                                    .link_fd = -1};
+    uv_timer_init(node->loop, &s->timer);
+    uv_unref((uv_handle_t *)&s->timer);
+    s->timer.data = s;
+    HASH_ADD_STR(node->sandboxes, id, s);
+    node->live_count++;
+    return s;
+}
+
+void sandbox_ref(struct sandbox *s) {
+    s->references++;
+}
+
+static void on_closed(uv_handle_t *timer) {
+    struct sandbox *s = timer->data;
+    if (s->ending.cause) free(s->ending.detail);
+    free(s->ending.main_output.data);
+    free(s->start_failure);
+    spec_free(s->spec);
+    fd_close(&s->instance.link_fd);
+    free(s);
+}
+
+void sandbox_unref(struct sandbox *s) {
+    if (s && --s->references == 0) uv_close((uv_handle_t *)&s->timer, on_closed);
+}
+
+bool sandbox_apply(struct sandbox *s, enum sandbox_event event) {
+    enum sandbox_state was = s->state;
+    s->state = lifecycle_next(was, event);
+    assert(s->state != SANDBOX_REFUSED);
+    assert(s->state < SANDBOX_STOPPING || s->ending.cause);
+    if (s->state == SANDBOX_ENDED && was != SANDBOX_ENDED) s->node->live_count--;
+    return s->state != was;
+}
+
+uint64_t sandbox_serial(const struct sandbox *s) {
+    return s->serial;
+}
+
+enum sandbox_state sandbox_state(const struct sandbox *s) {
+    return s->state;
+}
+
+struct sandbox *sandbox_next(const struct sandbox *s) {
+    return s->hh.next;
+}
+
+void sandbox_describe(Dsec__V1__Sandbox *out, const struct sandbox *s) {
+    *out = (Dsec__V1__Sandbox)DSEC__V1__SANDBOX__INIT;
+    out->id = (char *)s->id;
+    out->node = (char *)s->node->options.host->node_id;
+    out->state = (Dsec__V1__SandboxState)s->state;
+    out->spec = s->spec;
+    out->created_unix_ms = s->created_unix_ms;
+    out->expires_unix_ms = s->expires_unix_ms;
+    if (s->state == SANDBOX_ENDED) out->ending = (Dsec__V1__Ending *)&s->ending;
+}
+
+const Dsec__V1__Ending *sandbox_ending(const struct sandbox *s) {
+    return s->ending.cause ? &s->ending : NULL;
+}
+
+int sandbox_ended_error(const struct sandbox *s, dsec_error *err) {
+    const ProtobufCEnumValue *value =
+        protobuf_c_enum_descriptor_get_value(&dsec__v1__sandbox_cause__descriptor, (int)s->ending.cause);
+    char cause[32];
+    text_copy(cause, sizeof cause, value ? value->name + strlen("SANDBOX_CAUSE_") : "unknown");
+    for (char *c = cause; *c; c++) *c = (char)tolower(*c);
+    const char *detail = s->ending.detail;
+    return error_set(err, -ESHUTDOWN, "sandbox %s has ended: %s%s%s", s->id, cause, *detail ? ": " : "", detail);
+}
+
+void sandbox_set_ending(struct sandbox *s, const Dsec__V1__Ending *ending) {
+    if (s->ending.cause) return;
+    s->ending.cause = ending->cause;
+    s->ending.blame = ending->blame;
+    s->ending.exit_code = ending->exit_code;
+    s->ending.at_unix_ms = ending->at_unix_ms ? ending->at_unix_ms : clock_unix_ms();
+    s->ending.detail = must_strdup(ending->detail);
+    text_scrub(s->ending.detail);
+    s->ending.main_output.data = must_copy(ending->main_output.data, ending->main_output.len);
+    s->ending.main_output.len = ending->main_output.len;
+}
+
+void sandbox_record(struct sandbox *s, void (*done)(void *context, const dsec_error *failure), void *context) {
+    Dsec__V1__Sandbox view;
+    sandbox_describe(&view, s);
+    /* As it will be by the time anyone reads this. */
+    bool ending = s->state >= SANDBOX_STOPPING;
+    view.state = (Dsec__V1__SandboxState)(ending ? SANDBOX_ENDED : SANDBOX_RUNNING);
+    view.ending = ending ? &s->ending : NULL;
+    Dsec__Internal__Record record = DSEC__INTERNAL__RECORD__INIT;
+    record.sandbox = &view;
+    record.serial = s->serial;
+    record.backend_handle = ending ? 0 : s->instance.handle;
+    record.boot_id = s->node->boot_id;
+    if (s->key) {
+        record.key = s->key->text;
+        record.request_digest = (ProtobufCBinaryData){SPEC_DIGEST_SIZE, s->key->digest};
+        record.index = s->key_index;
+        record.count = s->key->count;
+    }
+    records_put(s->node->records, &record, done, context);
+}
+
+void sandbox_watch(struct sandbox_watcher *watcher, struct sandbox *s, void (*on_change)(struct sandbox_watcher *),
+                   void *owner) {
+    *watcher = (struct sandbox_watcher){.sandbox = s, .on_change = on_change, .owner = owner};
+    DL_APPEND(s->watchers, watcher);
+    sandbox_ref(s);
+}
+
+void sandbox_unwatch(struct sandbox_watcher *watcher) {
+    if (!watcher->sandbox) return;
+    DL_DELETE(watcher->sandbox->watchers, watcher);
+    sandbox_unref(watcher->sandbox);
+    watcher->sandbox = NULL;
+}
+
+/* A callback may remove its own watcher, but no other of this sandbox. */
+void sandbox_notify(struct sandbox *s) {
+    struct sandbox_watcher *watcher, *next;
+    DL_FOREACH_SAFE (s->watchers, watcher, next) watcher->on_change(watcher);
+}
+
+static void on_agent_event(void *owner, struct frame *frame) {
+    struct sandbox *s = owner;
+    if (frame->type != FRAME_MAIN_ENDED) return;
+    struct wire_result result;
+    frame_fixed(&result, sizeof result, frame);
+    wire_result_check(&result);
+    char detail[sizeof(dsec_error)];
+    frame_next_text(detail, sizeof detail, frame);
+    Dsec__V1__Ending ending = DSEC__V1__ENDING__INIT;
+    ending.cause = DSEC__V1__SANDBOX_CAUSE__SANDBOX_CAUSE_EXITED;
+    ending.blame = (Dsec__V1__Blame)result.blame;
+    ending.exit_code = result.exit_code;
+    ending.detail = !*detail && result.cause == EXEC_OUT_OF_MEMORY ? "the main command ran out of memory" : detail;
+    ending.main_output.data = (uint8_t *)frame->tail;
+    ending.main_output.len = frame->tail_size < MAIN_OUTPUT_MAX ? frame->tail_size : MAIN_OUTPUT_MAX;
+    sandbox_set_ending(s, &ending);
+    /* One that is still starting first reports that it has started. */
+    if (s->state == SANDBOX_RUNNING) sandbox_stop(s, ending.cause, ending.blame, "");
+}
+
+static void on_link_broken(void *owner, const char *reason) {
+    stop_on_link_broken(owner, reason);
+}
+
+void sandbox_connect(struct sandbox *s) {
+    static const struct link_events events = {on_agent_event, on_link_broken};
+    s->link = link_new(s->node->loop, s->instance.link_fd, &events, s);
+    if (!s->link) stop_on_link_broken(s, "the daemon cannot watch another connection");
+}
+
+void sandbox_ignore_loss(struct channel *channel) {
+    (void)channel;
+}
+
+static void on_lifetime_timer(uv_timer_t *timer);
+
+static void arm(struct sandbox *s, uint64_t idle_left_ms) {
+    int64_t left_ms = s->expires_unix_ms - clock_unix_ms();
+    uint64_t wait_ms = left_ms > 0 ? (uint64_t)left_ms : 0;
+    uv_update_time(s->node->loop);
+    uv_timer_start(&s->timer, on_lifetime_timer, idle_left_ms && idle_left_ms < wait_ms ? idle_left_ms : wait_ms, 0);
+}
+
+void sandbox_arm_lifetime(struct sandbox *s) {
+    arm(s, s->spec->idle_ms);
+}
+
+/* Only the agent knows of detached commands, and it keeps count across a restart of the daemon. */
+static void on_status(struct channel *channel, struct frame *frame) {
+    struct sandbox *s = CONTAINER_OF(channel, struct sandbox, control);
+    if (!frame_is_last(frame) || s->state != SANDBOX_RUNNING) return;
+    struct wire_status status;
+    frame_fixed(&status, sizeof status, frame);
+    uint64_t left_ms = status.quiet_ms < s->spec->idle_ms ? s->spec->idle_ms - status.quiet_ms : 0;
+    /* A request sent after ours is not in the answer. */
+    if (left_ms == 0 && link_is_latest(s->link, channel))
+        sandbox_stop(s, DSEC__V1__SANDBOX_CAUSE__SANDBOX_CAUSE_IDLE, DSEC__V1__BLAME__BLAME_CALLER, "");
+    else
+        arm(s, left_ms > IDLE_RECHECK_MIN_MS ? left_ms : IDLE_RECHECK_MIN_MS);
+}
+
+static void on_lifetime_timer(uv_timer_t *timer) {
+    static const struct channel_events events = {.on_frame = on_status, .on_lost = sandbox_ignore_loss};
+    struct sandbox *s = timer->data;
+    if (clock_unix_ms() >= s->expires_unix_ms) {
+        sandbox_stop(s, DSEC__V1__SANDBOX_CAUSE__SANDBOX_CAUSE_EXPIRED, DSEC__V1__BLAME__BLAME_CALLER, "");
+        return;
+    }
+    arm(s, 0);
+    if (s->spec->idle_ms && !s->control.link)
+        channel_open(&s->control, s->link, (struct frame){.type = FRAME_STATUS}, &events);
+}
+
+static int require_running(const struct sandbox *s, dsec_error *err) {
+    if (s->ending.cause) return sandbox_ended_error(s, err);
+    return s->state == SANDBOX_RUNNING ? 0 : error_set(err, -EAGAIN, "sandbox %s has not started yet", s->id);
+}
+
+int sandbox_extend(struct sandbox *s, uint64_t ttl_ms, void (*done)(void *context, const dsec_error *failure),
+                   void *context, dsec_error *err) {
+    if (ttl_ms == 0) return error_set(err, -EINVAL, "the new lifetime (ttl) is zero");
+    if (duration_check("the lifetime (ttl)", ttl_ms, err) < 0 || require_running(s, err) < 0) return error_code(err);
+    s->expires_unix_ms = clock_unix_ms() + (int64_t)ttl_ms;
+    arm(s, s->spec->idle_ms ? 1 : 0); /* renewing a lifetime is not activity, so the agent is asked again */
+    sandbox_record(s, done, context);
+    return 0;
+}
+
+int sandbox_open_channel(struct sandbox *s, struct channel *channel, struct frame request,
+                         const struct channel_events *events, dsec_error *err) {
+    if (require_running(s, err) < 0) return error_code(err);
+    if (link_channel_count(s->link) >= CHANNELS_MAX)
+        return error_set(err, -EAGAIN, "sandbox %s already has %d calls open, which is the limit", s->id, CHANNELS_MAX);
+    channel_open(channel, s->link, request, events);
+    return 0;
+}

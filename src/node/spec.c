@@ -1,0 +1,117 @@
+#include "node/spec.h"
+
+#include "base/memory.h"
+#include "image/images.h"
+#include "node/command_rules.h"
+
+#include <inttypes.h>
+#include <openssl/sha.h>
+#include <string.h>
+
+#define SPEC_MAX (256 * KIB)
+#define MEMORY_DEFAULT (2 * GIB)
+#define MEMORY_MIN (8 * MIB)
+#define MEMORY_MAX ((uint64_t)64 << 40)
+enum {
+    MILLICPUS_MIN = 10, /* the kernel's shortest quota */
+    MILLICPUS_MAX = 4096 * 1000,
+    PROCESSES_DEFAULT = 1024,
+    PROCESSES_MAX = 4 << 20,
+    TTL_DEFAULT_MS = 3600 * 1000,
+    LABELS_MAX = 64,
+    LABEL_KEY_MAX = 128,
+    LABEL_VALUE_MAX = 1024,
+};
+
+static int check_limits(const Dsec__V1__SandboxSpec *spec, dsec_error *err) {
+    if (spec->memory_bytes && (spec->memory_bytes < MEMORY_MIN || spec->memory_bytes > MEMORY_MAX))
+        return error_set(err, -EINVAL, "a memory limit of %" PRIu64 " bytes is not between 8 MiB and 64 TiB",
+                         spec->memory_bytes);
+    if (spec->millicpus && (spec->millicpus < MILLICPUS_MIN || spec->millicpus > MILLICPUS_MAX))
+        return error_set(err, -EINVAL, "a CPU limit of %.3f cores is not between 0.01 and 4096", spec->millicpus / 1e3);
+    if (spec->max_processes > PROCESSES_MAX)
+        return error_set(err, -EINVAL, "a limit of %" PRIu32 " processes is more than %d", spec->max_processes,
+                         PROCESSES_MAX);
+    if (duration_check("the lifetime (ttl)", spec->ttl_ms, err) < 0) return error_code(err);
+    return duration_check("the idle timeout", spec->idle_ms, err);
+}
+
+static int check_labels(const Dsec__V1__SandboxSpec *spec, dsec_error *err) {
+    if (spec->n_labels > LABELS_MAX) return error_set(err, -EINVAL, "there are more than %d labels", LABELS_MAX);
+    for (size_t i = 0; i < spec->n_labels; i++) {
+        const char *key = spec->labels[i]->key;
+        if (!*key || strlen(key) > LABEL_KEY_MAX || strchr(key, '='))
+            return error_set(err, -EINVAL, "label key \"%.200s\" is not 1 to %d bytes without '='", key, LABEL_KEY_MAX);
+        if (strlen(spec->labels[i]->value) > LABEL_VALUE_MAX)
+            return error_set(err, -EINVAL, "the value of label \"%s\" is longer than %d bytes", key, LABEL_VALUE_MAX);
+        for (size_t j = 0; j < i; j++)
+            if (strcmp(spec->labels[j]->key, key) == 0)
+                return error_set(err, -EINVAL, "label \"%s\" is given twice", key);
+    }
+    return 0;
+}
+
+int spec_check(const Dsec__V1__SandboxSpec *spec, dsec_error *err) {
+    if (!spec || !*spec->image) return error_set(err, -EINVAL, "no image is named");
+    if (spec->n_layers > SPEC_LAYERS_MAX)
+        return error_set(err, -EINVAL, "there are more than %d layers", SPEC_LAYERS_MAX);
+    if (image_name_check(spec->image, err) < 0) return error_code(err);
+    for (size_t i = 0; i < spec->n_layers; i++)
+        if (image_name_check(spec->layers[i], err) < 0) return error_code(err);
+    struct words argv = {spec->argv, spec->n_argv}, env = {spec->env, spec->n_env};
+    if (check_limits(spec, err) < 0 || check_labels(spec, err) < 0 ||
+        command_check(argv, env, spec->cwd, spec->user, err) < 0)
+        return error_code(err);
+    if (*spec->cwd && *spec->cwd != '/')
+        return error_set(err, -EINVAL, "working directory \"%.200s\" is not an absolute path", spec->cwd);
+    if (spec->base.n_unknown_fields > 0)
+        return error_set(err, -ENOTSUP, "this version does not know field %u of a sandbox's spec, so cannot honour it",
+                         spec->base.unknown_fields[0].tag);
+    if (dsec__v1__sandbox_spec__get_packed_size(spec) > SPEC_MAX)
+        return error_set(err, -E2BIG,
+                         "the sandbox's command, environment and labels are too long: the limit is 256 KiB");
+    return 0;
+}
+
+static int compare_labels(const void *left, const void *right) {
+    return strcmp((*(Dsec__V1__SandboxSpec__LabelsEntry *const *)left)->key,
+                  (*(Dsec__V1__SandboxSpec__LabelsEntry *const *)right)->key);
+}
+
+static uint8_t *pack_sorted(size_t *size, Dsec__V1__SandboxSpec spec) {
+    AUTO_FREE Dsec__V1__SandboxSpec__LabelsEntry **labels = must_copy(spec.labels, spec.n_labels * sizeof *labels);
+    qsort(labels, spec.n_labels, sizeof *labels, compare_labels);
+    spec.labels = labels;
+    uint8_t *bytes = must_realloc(NULL, dsec__v1__sandbox_spec__get_packed_size(&spec));
+    *size = dsec__v1__sandbox_spec__pack(&spec, bytes);
+    return bytes;
+}
+
+Dsec__V1__SandboxSpec *spec_copy(const Dsec__V1__SandboxSpec *spec) {
+    Dsec__V1__SandboxSpec filled = *spec;
+    if (!*filled.backend) filled.backend = "container";
+    if (!filled.memory_bytes) filled.memory_bytes = MEMORY_DEFAULT;
+    if (!filled.max_processes) filled.max_processes = PROCESSES_DEFAULT;
+    if (!filled.ttl_ms) filled.ttl_ms = TTL_DEFAULT_MS;
+    size_t size;
+    AUTO_FREE uint8_t *bytes = pack_sorted(&size, filled);
+    Dsec__V1__SandboxSpec *copy = dsec__v1__sandbox_spec__unpack(NULL, size, bytes);
+    if (!copy) abort(); /* only memory can be lacking */
+    return copy;
+}
+
+void spec_free(Dsec__V1__SandboxSpec *spec) {
+    if (spec) dsec__v1__sandbox_spec__free_unpacked(spec, NULL);
+}
+
+void spec_digest(uint8_t out[SPEC_DIGEST_SIZE], const Dsec__V1__SandboxSpec *spec) {
+    size_t size;
+    AUTO_FREE uint8_t *bytes = pack_sorted(&size, *spec);
+    SHA256(bytes, size, out);
+}
+
+bool spec_has_label(const Dsec__V1__SandboxSpec *spec, const char *key, const char *value) {
+    for (size_t i = 0; i < spec->n_labels; i++)
+        if (strcmp(spec->labels[i]->key, key) == 0) return strcmp(spec->labels[i]->value, value) == 0;
+    return false;
+}

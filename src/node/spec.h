@@ -1,0 +1,17 @@
+/* Sandbox specifications: their limits, defaults and labels. */
+#pragma once
+
+#include "base/error.h"
+
+#include <dsec/v1/sandboxes.pb-c.h>
+#include <stdbool.h>
+
+enum { SPEC_LAYERS_MAX = 32, SPEC_DIGEST_SIZE = 32 };
+
+int spec_check(const Dsec__V1__SandboxSpec *spec, dsec_error *err);
+/* With its labels sorted by key and the defaults filled in. */
+Dsec__V1__SandboxSpec *spec_copy(const Dsec__V1__SandboxSpec *spec);
+void spec_free(Dsec__V1__SandboxSpec *spec);
+/* Of the spec as it was asked for. The order of its labels does not count. */
+void spec_digest(uint8_t out[SPEC_DIGEST_SIZE], const Dsec__V1__SandboxSpec *spec);
+bool spec_has_label(const Dsec__V1__SandboxSpec *spec, const char *key, const char *value);

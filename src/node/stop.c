@@ -1,0 +1,155 @@
+/* From any state to ENDED. The ending goes on record first, so that no later daemon adopts a sandbox that was being
+ * stopped. The agent then kills the workload and sends the last results; that is the end as callers see it, and taking
+ * the sandbox apart follows. Where the agent cannot help, the end comes only after that. */
+#include "base/log.h"
+#include "base/memory.h"
+#include "node/node_private.h"
+
+#include <utlist.h>
+
+enum { AGENT_PATIENCE_MS = 3000 };
+
+struct teardown {
+    uv_work_t work;
+    struct sandbox *sandbox;
+    dsec_error failure;
+};
+
+static void end(struct sandbox *s) {
+    if (!sandbox_apply(s, EVENT_GONE)) return;
+    sandbox_ref(s);
+    if (s->start_failure)
+        node_forget(s);
+    else
+        node_keep_ended(s);
+    sandbox_notify(s);
+    sandbox_unref(s);
+}
+
+static void destroy_instance(uv_work_t *work) {
+    struct teardown *t = CONTAINER_OF(work, struct teardown, work);
+    struct node_backend *backend = t->sandbox->backend;
+    t->failure.code = backend->ops->destroy(backend->state, &t->sandbox->instance, &t->failure);
+}
+
+static void destroy_more(struct node *node);
+
+static void on_destroyed(uv_work_t *work, int status) {
+    (void)status;
+    AUTO_FREE struct teardown *t = CONTAINER_OF(work, struct teardown, work);
+    struct sandbox *s = t->sandbox;
+    struct node *node = s->node;
+    if (t->failure.code) log_error("take sandbox %s apart: %s; the next start tries again", s->id, t->failure.message);
+    node->destroying_count--;
+    end(s);
+    sandbox_unref(s);
+    destroy_more(node);
+    start_more(node);
+}
+
+static void destroy_more(struct node *node) {
+    while (node->destroy_queue && node->destroying_count < node->options.workers) {
+        struct teardown *t = must_new(struct teardown);
+        struct sandbox *s = t->sandbox = node->destroy_queue;
+        DL_DELETE2(node->destroy_queue, s, queue_prev, queue_next);
+        node->destroy_queue_count--;
+        node->destroying_count++;
+        uv_queue_work(node->loop, &t->work, destroy_instance, on_destroyed);
+    }
+}
+
+static void disconnect(struct sandbox *s) {
+    struct link *link = s->link;
+    s->link = NULL;
+    uv_timer_stop(&s->timer);
+    link_close(link);
+}
+
+static void tear_down(struct sandbox *s) {
+    disconnect(s);
+    if (!s->has_instance) return;
+    s->has_instance = false;
+    sandbox_ref(s);
+    DL_APPEND2(s->node->destroy_queue, s, queue_prev, queue_next);
+    s->node->destroy_queue_count++;
+    destroy_more(s->node);
+}
+
+static void on_agent_stopped(struct channel *channel, struct frame *frame) {
+    struct sandbox *s = CONTAINER_OF(channel, struct sandbox, control);
+    if (!frame_is_last(frame)) return;
+    sandbox_ref(s);
+    if (frame->type == FRAME_DONE) end(s);
+    tear_down(s);
+    sandbox_unref(s);
+}
+
+static void on_agent_silent(uv_timer_t *timer) {
+    tear_down(timer->data);
+}
+
+void stop_continue(struct sandbox *s) {
+    static const struct channel_events events = {.on_frame = on_agent_stopped, .on_lost = sandbox_ignore_loss};
+    if (!s->ending_recorded || s->backend_busy) return;
+    if (!s->has_instance) {
+        end(s);
+    } else if (!s->link || !s->became_ready) {
+        /* A create that fails has left nothing behind by the time it says so. */
+        tear_down(s);
+    } else {
+        uv_timer_start(&s->timer, on_agent_silent, AGENT_PATIENCE_MS, 0);
+        channel_open(&s->control, s->link, (struct frame){.type = FRAME_STOP}, &events);
+    }
+}
+
+/* A failure has been logged, and must not keep a sandbox alive. */
+static void on_ending_recorded(void *context, const dsec_error *failure) {
+    (void)failure;
+    struct sandbox *s = context;
+    s->ending_recorded = true;
+    stop_continue(s);
+    sandbox_unref(s);
+}
+
+void sandbox_stop(struct sandbox *s, Dsec__V1__SandboxCause cause, Dsec__V1__Blame blame, const char *detail) {
+    Dsec__V1__Ending ending = DSEC__V1__ENDING__INIT;
+    ending.cause = cause;
+    ending.blame = blame;
+    ending.detail = (char *)detail;
+    sandbox_set_ending(s, &ending);
+    enum sandbox_state was = s->state;
+    if (!sandbox_apply(s, EVENT_STOP)) return;
+    uv_timer_stop(&s->timer);
+    channel_close(&s->control, false);
+    start_withdraw(s, was);
+    sandbox_ref(s);
+    if (s->start_failure)
+        records_delete(s->node->records, s->serial, on_ending_recorded, s);
+    else
+        sandbox_record(s, on_ending_recorded, s);
+}
+
+void sandbox_kill(struct sandbox *s) {
+    sandbox_stop(s, DSEC__V1__SANDBOX_CAUSE__SANDBOX_CAUSE_KILLED, DSEC__V1__BLAME__BLAME_CALLER, "");
+}
+
+static void fault(struct sandbox *s, const char *reason) {
+    sandbox_stop(s, DSEC__V1__SANDBOX_CAUSE__SANDBOX_CAUSE_PLATFORM_FAULT, DSEC__V1__BLAME__BLAME_PLATFORM, reason);
+}
+
+void sandbox_fail_start(struct sandbox *s, const dsec_error *failure) {
+    if (s->state != SANDBOX_STARTING) return;
+    s->start_failure = must_copy(failure, sizeof *failure);
+    key_unbind(s, false);
+    fault(s, failure->message);
+}
+
+void stop_on_link_broken(struct sandbox *s, const char *reason) {
+    if (s->state < SANDBOX_STOPPING) log_warning("sandbox %s: %s", s->id, reason);
+    dsec_error failure;
+    error_describe(&failure, -EIO, "%s", reason);
+    sandbox_fail_start(s, &failure);
+    fault(s, reason);
+    disconnect(s);
+    if (s->ending_recorded) tear_down(s);
+}

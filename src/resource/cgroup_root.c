@@ -1,0 +1,231 @@
+#include "resource/cgroup_root.h"
+
+#include "base/buffer.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/ids.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/pidfd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* A format line, then the root's path in each hierarchy, one to a line. */
+#define RECORD_NAME "cgroups"
+#define RECORD_FORMAT "dsec cgroups 1"
+#define CONTROLLERS "+cpu +memory +pids"
+
+enum { DYING_PATIENCE_MS = 60000 };
+
+static bool is_populated(int events_fd) {
+    char text[128] = "";
+    return pread(events_fd, text, sizeof text - 1, 0) > 0 && text_statistic(text, "populated ") != 0;
+}
+
+static int open_in(int dir_fd, const char *name, const char *file, int flags) {
+    char path[PATH_MAX + NAME_MAX];
+    snprintf(path, sizeof path, "%s/%s", name, file);
+    return openat(dir_fd, path, flags | O_CLOEXEC);
+}
+
+int cgroup_empty(int dir_fd, const char *name, dsec_error *err) {
+    AUTO_FD int events_fd = open_in(dir_fd, name, "cgroup.events", O_RDONLY);
+    if (events_fd < 0) return errno == ENOENT ? 0 : error_errno(err, "open cgroup %s", name);
+    if (!is_populated(events_fd)) return 0;
+    AUTO_FD int kill_fd = open_in(dir_fd, name, "cgroup.kill", O_WRONLY);
+    if (kill_fd < 0 || fd_write_all(kill_fd, "1", 1) < 0)
+        return is_populated(events_fd) ? error_errno(err, "kill cgroup %s", name) : 0;
+    while (is_populated(events_fd))
+        if (fd_await(events_fd, POLLPRI, DYING_PATIENCE_MS) < 0) return error_errno(err, "empty cgroup %s", name);
+    return 0;
+}
+
+int cgroup_remove_children(int dir_fd, const char *name, dsec_error *err) {
+    AUTO_DIR DIR *listing = directory_list(dir_fd, name);
+    if (!listing) return errno == ENOENT ? 0 : error_errno(err, "open cgroup %s", name);
+    for (struct dirent *entry; (entry = directory_next(listing));)
+        if (entry->d_type == DT_DIR && cgroup_remove(dirfd(listing), entry->d_name, err) < 0) return error_code(err);
+    return 0;
+}
+
+int cgroup_remove(int dir_fd, const char *name, dsec_error *err) {
+    if (unlinkat(dir_fd, name, AT_REMOVEDIR) == 0 || errno == ENOENT) return 0;
+    if (cgroup_remove_children(dir_fd, name, err) < 0) return error_code(err);
+    if (unlinkat(dir_fd, name, AT_REMOVEDIR) < 0 && errno != ENOENT) return error_errno(err, "remove cgroup %s", name);
+    return 0;
+}
+
+/* Returns 1 if there is a record. */
+static int load_record(struct cgroup_layout *out, int state_fd, dsec_error *err) {
+    AUTO_FREE char *text = must_realloc(NULL, 2 * sizeof *out);
+    ssize_t size = file_read(text, 2 * sizeof *out, state_fd, RECORD_NAME, err);
+    if (size < 0) return size == -ENOENT ? 0 : (int)size;
+    char *rest = text;
+    bool valid = strcmp(strsep(&rest, "\n"), RECORD_FORMAT) == 0;
+    for (int h = 0; h < HIERARCHY_COUNT && valid; h++) {
+        const char *path = strsep(&rest, "\n");
+        /* Purging kills whatever these paths hold, so they must at least be named as ours are. */
+        valid = path && *path == '/' && strncmp(strrchr(path, '/'), "/dsec-", 6) == 0 &&
+                text_copy(out->paths[h], PATH_MAX, path);
+    }
+    return valid ? 1 : error_set(err, -EBADMSG, "the file \"" RECORD_NAME "\" is damaged or from a later version");
+}
+
+static int save_record(const struct cgroup_layout *layout, int state_fd, dsec_error *err) {
+    AUTO_BUFFER struct buffer text = {0};
+    buffer_append_text(&text, RECORD_FORMAT "\n");
+    for (int h = 0; h < HIERARCHY_COUNT; h++) {
+        buffer_append_text(&text, layout->paths[h]);
+        buffer_append_text(&text, "\n");
+    }
+    return file_replace(state_fd, RECORD_NAME, buffer_data(&text), buffer_size(&text), 0600, err);
+}
+
+static int remove_roots(const struct cgroup_layout *layout, dsec_error *err) {
+    int code = cgroup_empty(AT_FDCWD, layout->paths[HIERARCHY_UNIFIED], err);
+    for (int h = 0; h < HIERARCHY_COUNT && code == 0; h++) code = cgroup_remove(AT_FDCWD, layout->paths[h], err);
+    return code;
+}
+
+int cgroup_root_purge(int state_fd, dsec_error *err) {
+    struct cgroup_layout layout;
+    int code = load_record(&layout, state_fd, err);
+    if (code <= 0) return code;
+    if (remove_roots(&layout, err) < 0) return error_code(err);
+    return unlinkat(state_fd, RECORD_NAME, 0) < 0 ? error_errno(err, "remove the file \"" RECORD_NAME "\"") : 0;
+}
+
+static int move_process(int dir_fd, const char *name, pid_t pid, dsec_error *err) {
+    AUTO_FD int fd = -1;
+    char text[16];
+    snprintf(text, sizeof text, "%d", pid);
+    if (directory_ensure(&fd, dir_fd, name, 0755, err) < 0 || file_set(fd, "cgroup.procs", text, err) < 0)
+        return error_wrap(err, "move a process to cgroup %s", name);
+    return 0;
+}
+
+/* Under cgroup v2, only a cgroup without processes can hand controllers down. */
+static int enable_controllers(int root_fd, dsec_error *err) {
+    int code = file_set(root_fd, "cgroup.subtree_control", CONTROLLERS, NULL);
+    if (code == 0) return 0;
+    code = file_set(root_fd, "../cgroup.subtree_control", CONTROLLERS, err);
+    if (code == -EBUSY || code == -ENOTSUP) {
+        code = move_process(root_fd, "holder", getpid(), err);
+        if (code == 0) code = file_set(root_fd, "../cgroup.subtree_control", CONTROLLERS, err);
+    }
+    if (code == 0) code = file_set(root_fd, "cgroup.subtree_control", CONTROLLERS, err);
+    if (code == 0) return 0;
+    return error_wrap(err, "dsecd needs a cgroup of its own that offers the cpu, memory and pids controllers");
+}
+
+static int choose_new(struct cgroup_layout *out, struct anchor *anchor, const char *node_id, dsec_error *err) {
+    char name[64];
+    snprintf(name, sizeof name, "dsec-%s", node_id);
+    if (scope_is_needed() && anchor_start(anchor, name, err) < 0) return error_code(err);
+    if (cgroup_layout_of(out, anchor->pid ? anchor->pid : getpid(), err) < 0) return error_code(err);
+    for (int h = 0; h < HIERARCHY_COUNT; h++) {
+        size_t length = strlen(out->paths[h]);
+        if ((size_t)snprintf(out->paths[h] + length, PATH_MAX - length, "/%s", name) >= PATH_MAX - length)
+            return error_set(err, -ENAMETOOLONG, "the path of the daemon's cgroup is too long");
+    }
+    return 0;
+}
+
+/* The recorded cgroups are kept while they hold survivors. Otherwise the daemon starts afresh beneath its own. */
+static int choose(struct cgroup_layout *out, struct anchor *anchor, int state_fd, const char *node_id,
+                  dsec_error *err) {
+    int recorded = load_record(out, state_fd, err);
+    if (recorded < 0) return recorded;
+    if (recorded) {
+        AUTO_FD int events_fd = open_in(AT_FDCWD, out->paths[HIERARCHY_UNIFIED], "cgroup.events", O_RDONLY);
+        if (is_populated(events_fd)) return scope_is_needed() ? anchor_start(anchor, NULL, err) : 0;
+        if (remove_roots(out, err) < 0) return error_code(err);
+    }
+    return choose_new(out, anchor, node_id, err) < 0 ? error_code(err) : save_record(out, state_fd, err);
+}
+
+static int set_up(struct cgroup_root *root, int h, const char *path, dsec_error *err) {
+    AUTO_FD int fd = -1;
+    AUTO_FD int agents_fd = -1;
+    if (directory_ensure(&fd, AT_FDCWD, path, 0755, err) < 0) return error_code(err);
+    if (root->anchor.pid && h == HIERARCHY_UNIFIED && move_process(fd, "holder", root->anchor.pid, err) < 0)
+        return error_code(err);
+    if (!root->v1 && enable_controllers(fd, err) < 0) return error_code(err);
+    if (directory_ensure(&agents_fd, fd, "agents", 0755, err) < 0) return error_code(err);
+    /* To start a command in a cgroup, an agent needs this right on the nearest cgroup above both that and its own. */
+    if (h == HIERARCHY_UNIFIED && fchownat(fd, "cgroup.procs", IDS_HOST_BASE, IDS_HOST_BASE, 0) < 0)
+        return error_errno(err, "delegate cgroup %s", path);
+    /* All agents together weigh as much as a hundred sandboxes, so busy ones cannot keep them from answering. */
+    if (!root->v1 && file_set(agents_fd, "cpu.weight", "10000", err) < 0) return error_code(err);
+    if (h == HIERARCHY_CPU && file_set(agents_fd, "cpu.shares", "102400", err) < 0) return error_code(err);
+    root->fds[h] = open_tree(fd, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
+    return root->fds[h] < 0 ? error_errno(err, "bind cgroup %s", path) : 0;
+}
+
+int cgroup_root_open(struct cgroup_root *out, int state_fd, const char *node_id, dsec_error *err) {
+    struct cgroup_root root = {.fds = {-1, -1, -1, -1}};
+    struct cgroup_layout layout;
+    snprintf(root.agents_suffix, sizeof root.agents_suffix, "/dsec-%s/agents\n", node_id);
+    int code = choose(&layout, &root.anchor, state_fd, node_id, err);
+    root.v1 = code == 0 && cgroup_layout_is_v1(&layout);
+    root.hierarchy_count = root.v1 ? HIERARCHY_COUNT : 1;
+    for (int h = 0; h < root.hierarchy_count && code == 0; h++) code = set_up(&root, h, layout.paths[h], err);
+    if (code < 0) {
+        cgroup_root_close(&root);
+        return error_wrap(err, "set up cgroups");
+    }
+    *out = root;
+    return 0;
+}
+
+void cgroup_root_close(struct cgroup_root *root) {
+    for (int h = 0; h < root->hierarchy_count; h++) fd_close(&root->fds[h]);
+    anchor_stop(&root->anchor);
+}
+
+int cgroup_root_add_agent(const struct cgroup_root *root, pid_t pid, dsec_error *err) {
+    for (int h = 0; h < root->hierarchy_count; h++)
+        if (move_process(root->fds[h], "agents", pid, err) < 0) return error_code(err);
+    return 0;
+}
+
+static int list_agents(char **out, const struct cgroup_root *root, dsec_error *err) {
+    enum { LIST_MAX = 8 << 22 }; /* every possible pid */
+    *out = must_realloc(NULL, LIST_MAX);
+    return file_read(*out, LIST_MAX, root->fds[HIERARCHY_UNIFIED], "agents/cgroup.procs", err) < 0 ? error_code(err)
+                                                                                                   : 0;
+}
+
+/* The pid may have passed to a stranger since it was listed. */
+static bool is_agent(pid_t pid, const char *node_cgroup) {
+    char path[64], text[16 * KIB];
+    snprintf(path, sizeof path, "/proc/%d/cgroup", pid);
+    return file_read(text, sizeof text, AT_FDCWD, path, NULL) > 0 && strstr(text, node_cgroup);
+}
+
+int cgroup_root_sweep_agents(const struct cgroup_root *root, bool (*keep)(pid_t pid, void *context), void *context,
+                             dsec_error *err) {
+    /* An old launcher may still be starting what it had been asked for, so this repeats until it finds no more. */
+    for (bool found = true; found;) {
+        AUTO_FREE char *list = NULL;
+        if (list_agents(&list, root, err) < 0) return error_code(err);
+        found = false;
+        uint64_t pid;
+        for (char *rest = list, *line; (line = strsep(&rest, "\n"));) {
+            if (!text_to_number(&pid, line, INT_MAX) || pid == 0 || keep((pid_t)pid, context)) continue;
+            AUTO_FD int pidfd = pidfd_open((pid_t)pid, 0);
+            if (pidfd < 0 || !is_agent((pid_t)pid, root->agents_suffix)) continue;
+            found = true;
+            pidfd_send_signal(pidfd, SIGKILL, NULL, 0);
+            if (fd_await(pidfd, POLLIN, DYING_PATIENCE_MS) < 0) return error_errno(err, "end process %s", line);
+        }
+    }
+    return 0;
+}

@@ -1,0 +1,32 @@
+/* The node's own cgroup in each hierarchy. It holds no process, is recorded in the state directory, and is found again
+ * after a restart. Beneath it are `agents`, for the launcher and every agent, and one `work-N` for each sandbox.
+ * Everything here blocks. */
+#pragma once
+
+#include "resource/cgroup_layout.h"
+#include "resource/cgroup_scope.h"
+
+struct cgroup_root {
+    bool v1;
+    int hierarchy_count; /* 1 under cgroup v2 */
+    /* Detached bind mounts, so that no descriptor that an agent is given leads any higher. */
+    int fds[HIERARCHY_COUNT];
+    struct anchor anchor;
+    char agents_suffix[64]; /* how the line for `agents` ends in /proc/PID/cgroup */
+};
+
+int cgroup_root_open(struct cgroup_root *out, int state_fd, const char *node_id, dsec_error *err);
+void cgroup_root_close(struct cgroup_root *root);
+/* Kills everything in the recorded cgroups, if there are any, and removes them. */
+int cgroup_root_purge(int state_fd, dsec_error *err);
+
+int cgroup_root_add_agent(const struct cgroup_root *root, pid_t pid, dsec_error *err);
+/* Kills each process in `agents` for which `keep` is false, and waits for it to go. */
+int cgroup_root_sweep_agents(const struct cgroup_root *root, bool (*keep)(pid_t pid, void *context), void *context,
+                             dsec_error *err);
+
+/* Kills whatever is still in a cgroup of the unified tree, and waits for it to go. A missing one is empty. */
+int cgroup_empty(int dir_fd, const char *name, dsec_error *err);
+/* For a cgroup without processes. A missing one is no error. */
+int cgroup_remove_children(int dir_fd, const char *name, dsec_error *err);
+int cgroup_remove(int dir_fd, const char *name, dsec_error *err);

@@ -1,0 +1,37 @@
+/* The `work-N` cgroups, which hold sandboxes' workloads and their limits. They are reused: page cache that a sandbox
+ * read first would keep its memory cgroup alive long after removal. Thread-safe; everything blocks. */
+#pragma once
+
+#include "resource/cgroup_root.h"
+
+#include <stdint.h>
+
+struct limits {
+    uint64_t memory_bytes;
+    uint32_t millicpus; /* 0 for no ceiling */
+    uint32_t max_processes;
+};
+
+/* Descriptors for an agent, in the order of enum agent_fd. */
+struct slot_fds {
+    int fds[2 * (HIERARCHY_COUNT - 1)];
+    size_t count;
+};
+
+struct cgroup_slots;
+
+/* Borrows the root. */
+struct cgroup_slots *cgroup_slots_new(const struct cgroup_root *root);
+/* Removes the spare slots. */
+void cgroup_slots_free(struct cgroup_slots *slots);
+
+/* Once, before any is acquired: empties and removes the slots on disk for which `keep` is false. */
+int cgroup_slots_sweep(struct cgroup_slots *slots, bool (*keep)(uint32_t slot, void *context), void *context,
+                       dsec_error *err);
+
+int cgroup_slot_acquire(uint32_t *out, struct cgroup_slots *slots, const struct limits *limits, dsec_error *err);
+/* `out` needs slot_fds_fini even after a failure. */
+int cgroup_slot_open(struct slot_fds *out, const struct cgroup_slots *slots, uint32_t slot, dsec_error *err);
+void slot_fds_fini(struct slot_fds *fds);
+/* Kills what is left in it. `limits` are those that it was acquired with. */
+int cgroup_slot_release(struct cgroup_slots *slots, uint32_t slot, const struct limits *limits, dsec_error *err);

@@ -1,0 +1,255 @@
+#include "base/memory.h"
+#include "rpc/server_private.h"
+
+#include <assert.h>
+#include <grpc/grpc_security.h>
+#include <limits.h>
+#include <openssl/crypto.h>
+#include <string.h>
+#include <strings.h>
+#include <utlist.h>
+
+enum { ENDPOINTS_MAX = 2, ACCEPTORS_PER_METHOD = 8 };
+
+/* One gRPC server for each address, because a call does not reliably say which address it came to. */
+struct endpoint {
+    struct rpc_server *server;
+    grpc_server *grpc;
+    char *token;
+    struct rpc_op shutdown;
+};
+
+/* A standing request for the next call of one method, or of any unknown one. */
+struct acceptor {
+    struct rpc_op op;
+    struct endpoint *endpoint;
+    const struct rpc_method *method;
+    void *registration;
+    grpc_call *call;
+    grpc_call_details details;
+    grpc_metadata_array metadata;
+    grpc_byte_buffer *request;
+};
+
+struct rpc_server {
+    const struct rpc_method *const *methods;
+    void *context;
+    struct endpoint endpoints[ENDPOINTS_MAX];
+    size_t endpoint_count, references;
+    bool closing;
+
+    grpc_completion_queue *queue;
+    uv_thread_t poller;
+    uv_async_t wakeup;
+    uv_mutex_t lock;
+    struct rpc_op *completed; /* newest first */
+};
+
+static void poll_queue(void *argument) {
+    struct rpc_server *s = argument;
+    for (;;) {
+        grpc_event event = grpc_completion_queue_next(s->queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
+        if (event.type == GRPC_QUEUE_SHUTDOWN) return;
+        struct rpc_op *op = event.tag;
+        op->ok = event.success;
+        uv_mutex_lock(&s->lock);
+        LL_PREPEND(s->completed, op);
+        uv_mutex_unlock(&s->lock);
+        uv_async_send(&s->wakeup);
+    }
+}
+
+static void on_wakeup(uv_async_t *handle) {
+    struct rpc_server *s = handle->data;
+    struct rpc_op *in_order = NULL, *op, *next;
+    uv_mutex_lock(&s->lock);
+    struct rpc_op *completed = s->completed;
+    s->completed = NULL;
+    uv_mutex_unlock(&s->lock);
+    LL_FOREACH_SAFE (completed, op, next) LL_PREPEND(in_order, op);
+    LL_FOREACH_SAFE (in_order, op, next) op->done(op, op->ok);
+}
+
+static bool carries_token(const grpc_metadata_array *metadata, const char *token) {
+    static const char scheme[] = "Bearer ";
+    size_t prefix = sizeof scheme - 1, length = strlen(token);
+    for (size_t i = 0; i < metadata->count; i++) {
+        const grpc_metadata *entry = &metadata->metadata[i];
+        const char *value = (const char *)GRPC_SLICE_START_PTR(entry->value);
+        if (grpc_slice_str_cmp(entry->key, "authorization") == 0 &&
+            GRPC_SLICE_LENGTH(entry->value) == prefix + length && strncasecmp(value, scheme, prefix) == 0 &&
+            CRYPTO_memcmp(value + prefix, token, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void arm(struct acceptor *a) {
+    grpc_completion_queue *queue = a->endpoint->server->queue;
+    grpc_metadata_array_init(&a->metadata);
+    grpc_call_details_init(&a->details);
+    a->request = NULL;
+    grpc_call_error result =
+        a->method
+            ? grpc_server_request_registered_call(a->endpoint->grpc, a->registration, &a->call, &a->details.deadline,
+                                                  &a->metadata, &a->request, queue, queue, &a->op)
+            : grpc_server_request_call(a->endpoint->grpc, &a->call, &a->details, &a->metadata, queue, queue, &a->op);
+    assert(result == GRPC_CALL_OK);
+}
+
+static void on_call(struct rpc_op *op, bool ok) {
+    static const dsec_error no_token = {-ENOKEY, "this address needs a token, and none or a wrong one was given"};
+    struct acceptor *a = CONTAINER_OF(op, struct acceptor, op);
+    struct rpc_server *s = a->endpoint->server;
+    if (ok) {
+        const char *token = a->endpoint->token;
+        bool allowed = !token || (a->method && a->method->open_to_all) || carries_token(&a->metadata, token);
+        rpc_call_accept(s, a->call, a->method, a->request, allowed ? NULL : &no_token, s->context);
+    }
+    grpc_metadata_array_destroy(&a->metadata);
+    grpc_call_details_destroy(&a->details);
+    if (!s->closing) {
+        arm(a);
+        return;
+    }
+    free(a);
+    rpc_server_unref(s);
+}
+
+static void add_acceptors(struct endpoint *endpoint, const struct rpc_method *method, void *registration) {
+    for (int i = 0; i < ACCEPTORS_PER_METHOD; i++) {
+        struct acceptor *a = must_new(struct acceptor);
+        *a =
+            (struct acceptor){.op.done = on_call, .endpoint = endpoint, .method = method, .registration = registration};
+        rpc_server_ref(endpoint->server);
+        arm(a);
+    }
+}
+
+static bool is_local(const struct rpc_listener *listener) {
+    return strncmp(listener->address, "unix:", 5) == 0;
+}
+
+static grpc_server *new_grpc_server(bool local) {
+    const struct {
+        const char *key;
+        int value;
+    } settings[] = {
+        {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, RPC_MESSAGE_MAX},
+        {GRPC_ARG_ALLOW_REUSEPORT, 0}, /* or two daemons would share a port without a word */
+        {GRPC_ARG_ENABLE_CHANNELZ, 0},
+        /* A client whose machine dies sends no reset; its execs must still be cancelled. */
+        {GRPC_ARG_KEEPALIVE_TIME_MS, local ? INT_MAX : 60000},
+        {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 600000},
+        {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
+        {GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0},
+        /* Later gRPC versions shed calls beyond a thousand waiting; the node's own queue is the bound. */
+        {"grpc.server.max_pending_requests", INT_MAX},
+        {"grpc.server.max_pending_requests_hard_limit", INT_MAX},
+    };
+    grpc_arg args[COUNT_OF(settings)];
+    for (size_t i = 0; i < COUNT_OF(settings); i++)
+        args[i] = (grpc_arg){GRPC_ARG_INTEGER, (char *)settings[i].key, {.integer = settings[i].value}};
+    return grpc_server_create(&(grpc_channel_args){COUNT_OF(args), args}, NULL);
+}
+
+static int bind_address(grpc_server *grpc, const struct rpc_listener *listener) {
+    grpc_ssl_pem_key_cert_pair pair = {listener->tls_key_pem, listener->tls_chain_pem};
+    grpc_server_credentials *credentials = listener->tls_chain_pem
+                                               ? grpc_ssl_server_credentials_create(NULL, &pair, 1, 0, NULL)
+                                               : grpc_insecure_server_credentials_create();
+    int port = grpc_server_add_http2_port(grpc, listener->address, credentials);
+    grpc_server_credentials_release(credentials);
+    return port;
+}
+
+int rpc_server_listen(struct rpc_server *s, const struct rpc_listener *listener, dsec_error *err) {
+    assert(s->endpoint_count < ENDPOINTS_MAX);
+    grpc_server *grpc = new_grpc_server(is_local(listener));
+    grpc_server_register_completion_queue(grpc, s->queue, NULL);
+    size_t count = 0;
+    AUTO_FREE void **registrations = NULL;
+    for (const struct rpc_method *const *table = s->methods; *table; table++) {
+        for (const struct rpc_method *method = *table; method->path; method++) {
+            registrations = must_realloc(registrations, (count + 1) * sizeof *registrations);
+            registrations[count++] =
+                grpc_server_register_method(grpc, method->path, NULL, GRPC_SRM_PAYLOAD_READ_INITIAL_BYTE_BUFFER, 0);
+        }
+    }
+    int port = bind_address(grpc, listener);
+    if (port == 0) {
+        grpc_server_destroy(grpc);
+        return error_set(err, -EADDRNOTAVAIL, "cannot listen on %s: it is in use or not this machine's%s",
+                         listener->address, listener->tls_chain_pem ? ", or the certificate and key are unusable" : "");
+    }
+    struct endpoint *endpoint = &s->endpoints[s->endpoint_count++];
+    *endpoint = (struct endpoint){s, grpc, listener->token ? must_strdup(listener->token) : NULL};
+    grpc_server_start(grpc);
+    count = 0;
+    for (const struct rpc_method *const *table = s->methods; *table; table++)
+        for (const struct rpc_method *method = *table; method->path && registrations; method++)
+            add_acceptors(endpoint, method, registrations[count++]);
+    add_acceptors(endpoint, NULL, NULL);
+    return is_local(listener) ? 0 : port;
+}
+
+int rpc_server_new(struct rpc_server **out, uv_loop_t *loop, const struct rpc_method *const *methods, void *context,
+                   dsec_error *err) {
+    grpc_init();
+    struct rpc_server *s = must_new(struct rpc_server);
+    s->methods = methods;
+    s->context = context;
+    s->references = 1;
+    s->queue = grpc_completion_queue_create_for_next(NULL);
+    s->wakeup.data = s;
+    int code = uv_mutex_init(&s->lock);
+    if (code == 0) code = uv_async_init(loop, &s->wakeup, on_wakeup);
+    if (code == 0) code = uv_thread_create(&s->poller, poll_queue, s);
+    if (code < 0) return error_set(err, code, "start the gRPC thread: %s", uv_strerror(code));
+    *out = s;
+    return 0;
+}
+
+static void on_closed(uv_handle_t *handle) {
+    struct rpc_server *s = handle->data;
+    grpc_completion_queue_destroy(s->queue);
+    uv_mutex_destroy(&s->lock);
+    free(s);
+    grpc_shutdown_blocking();
+}
+
+void rpc_server_ref(struct rpc_server *s) {
+    s->references++;
+}
+
+void rpc_server_unref(struct rpc_server *s) {
+    if (--s->references > 0) return;
+    for (size_t i = 0; i < s->endpoint_count; i++) {
+        grpc_server_destroy(s->endpoints[i].grpc);
+        free(s->endpoints[i].token);
+    }
+    grpc_completion_queue_shutdown(s->queue);
+    uv_thread_join(&s->poller);
+    uv_close((uv_handle_t *)&s->wakeup, on_closed);
+}
+
+bool rpc_server_closing(const struct rpc_server *s) {
+    return s->closing;
+}
+
+static void on_shutdown(struct rpc_op *op, bool ok) {
+    (void)ok;
+    rpc_server_unref(CONTAINER_OF(op, struct endpoint, shutdown)->server);
+}
+
+void rpc_server_close(struct rpc_server *s) {
+    s->closing = true;
+    for (size_t i = 0; i < s->endpoint_count; i++) {
+        struct endpoint *endpoint = &s->endpoints[i];
+        endpoint->shutdown.done = on_shutdown;
+        rpc_server_ref(s);
+        grpc_server_shutdown_and_notify(endpoint->grpc, s->queue, &endpoint->shutdown);
+        grpc_server_cancel_all_calls(endpoint->grpc);
+    }
+    rpc_server_unref(s);
+}
