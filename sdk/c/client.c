@@ -20,7 +20,7 @@ static const char *setting(const char *given, const char *variable) {
 int dsec_client_new(dsec_client **out, const dsec_client_opts *opts, dsec_error *err) {
     dsec_client_opts o;
     int code = rpc_check_process(err);
-    if (code == 0) code = OPTIONS_LOAD(&o, dsec_client_opts, opts, 0, err);
+    if (code >= 0) code = OPTIONS_LOAD(&o, dsec_client_opts, opts, 0, err);
     if (code < 0) return code;
     if (!out) return error_set(err, -EINVAL, "the place for the client is NULL");
     if (o.reattach_ms > REATTACH_MAX_MS) return error_set(err, -EINVAL, "reattach_ms is more than a day");

@@ -59,8 +59,8 @@ static void fini(dsec_op *op) {
 static int copy_new(struct copy **out, dsec_copy_opts *o, const struct op_kind *kind, dsec_queue *queue,
                     const char *source, const char *destination, const dsec_copy_opts *opts, dsec_error *err) {
     int code = OPTIONS_LOAD(o, dsec_copy_opts, opts, COPY_FLAGS, err);
-    if (code == 0) code = text_require(source, "the source", err);
-    if (code == 0) code = text_require(destination, "the destination", err);
+    if (code >= 0) code = text_require(source, "the source", err);
+    if (code >= 0) code = text_require(destination, "the destination", err);
     return code < 0 ? code : op_new(out, kind, queue, NULL, err);
 }
 
@@ -118,7 +118,7 @@ static int upload(dsec_queue *queue, const char *sandbox_id, const char *source,
     start.user = (char *)o.user;
     c->chunk = malloc(CHUNK_SIZE);
     code = c->chunk ? arena_check(c->op.arena, err) : error_set(err, -ENOMEM, "out of memory");
-    if (code == 0) code = tree_reader_new(&c->reader, source, o.flags & DSEC_COPY_FOLLOW, err);
+    if (code >= 0) code = tree_reader_new(&c->reader, source, o.flags & DSEC_COPY_FOLLOW, err);
     return upload_start(NULL, &c->op, code, &start, err);
 }
 
@@ -163,7 +163,7 @@ static int download_on_response(dsec_op *op, const void *response, dsec_error *e
 
 static int download_on_end(dsec_op *op, int code, dsec_error *err) {
     struct copy *c = (struct copy *)op;
-    if (code == 0) code = tree_writer_finish(c->writer, err);
+    if (code >= 0) code = tree_writer_finish(c->writer, err);
     return code < 0 ? code : give_totals(c);
 }
 
@@ -181,7 +181,7 @@ static int download(dsec_queue *queue, const char *sandbox_id, const char *sourc
                                         .uid = (uid_t)-1,
                                         .gid = (gid_t)-1};
     code = o.user && *o.user ? error_set(err, -EINVAL, "only an upload takes a user") : arena_check(c->op.arena, err);
-    if (code == 0) code = tree_writer_new(&c->writer, &where, err);
+    if (code >= 0) code = tree_writer_new(&c->writer, &where, err);
     return download_start(NULL, &c->op, code, sandbox_id, source, o.flags & DSEC_COPY_FOLLOW, err);
 }
 

@@ -56,7 +56,7 @@ int dsec_sandbox_create_async(dsec_op **out, dsec_queue *queue, void *context, c
                                                     &dsec__v1__create_response__descriptor};
     dsec_create_opts o;
     int code = OPTIONS_LOAD(&o, dsec_create_opts, opts, 0, err);
-    if (code == 0) code = text_require(image, "the image", err);
+    if (code >= 0) code = text_require(image, "the image", err);
     if (code < 0) return code;
     if (count == 0) return error_set(err, -EINVAL, "a batch needs a count of at least 1");
 
@@ -83,7 +83,7 @@ int dsec_sandbox_create_async(dsec_op **out, dsec_queue *queue, void *context, c
     struct create *c;
     code = map_of_labels(&spec.labels, &spec.n_labels, parts, &dsec__v1__sandbox_spec__labels_entry__descriptor,
                          o.labels, err);
-    if (code == 0) code = op_new(&c, &kind, queue, context, err);
+    if (code >= 0) code = op_new(&c, &kind, queue, context, err);
     if (code < 0) return code;
     c->count = count;
     return op_start(out, &c->op, arena_check(parts, err), &method, &request, err);

@@ -177,7 +177,7 @@ static int exec_op_new(struct exec **out, dsec_queue *queue, void *context, cons
     if (queue && queue->blocking && (writes || flags & DSEC_EXEC_STREAM))
         return error_set(err, -EINVAL, "DSEC_EXEC_STREAM and DSEC_EXEC_STDIN need an _async call");
     int code = text_require(sandbox_id, "the sandbox's id", err);
-    if (code == 0) code = op_new(out, &kind, queue, context, err);
+    if (code >= 0) code = op_new(out, &kind, queue, context, err);
     if (code < 0) return code;
     struct exec *e = *out;
     e->sandbox_id = arena_text(e->op.arena, sandbox_id);
@@ -229,7 +229,7 @@ static int start(dsec_op **out, dsec_queue *queue, void *context, const char *sa
     request.start = &command;
 
     code = arena_check(parts, err);
-    if (code == 0) code = op_hold_bytes(&e->unsent_input, &e->input_copy, &e->op, o.input, o.input_size, err);
+    if (code >= 0) code = op_hold_bytes(&e->unsent_input, &e->input_copy, &e->op, o.input, o.input_size, err);
     return op_start(out, &e->op, code, &method, &request, err);
 }
 
@@ -263,7 +263,7 @@ int dsec_exec_attach_async(dsec_op **out, dsec_queue *queue, void *context, cons
     dsec_attach_opts o;
     struct exec *e;
     int code = OPTIONS_LOAD(&o, dsec_attach_opts, opts, ATTACH_FLAGS, err);
-    if (code == 0) code = exec_op_new(&e, queue, context, sandbox_id, o.flags, err);
+    if (code >= 0) code = exec_op_new(&e, queue, context, sandbox_id, o.flags, err);
     if (code < 0) return code;
     e->owns = o.flags & DSEC_ATTACH_OWN;
     e->result->id = exec_id;

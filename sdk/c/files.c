@@ -45,9 +45,9 @@ int dsec_file_write_async(dsec_op **out, dsec_queue *queue, void *context, const
     dsec_write_opts o;
     struct file_write *w;
     int code = OPTIONS_LOAD(&o, dsec_write_opts, opts, 0, err);
-    if (code == 0) code = text_require(path, "the file's path", err);
-    if (code == 0 && o.mode > ALLPERMS) code = error_set(err, -EINVAL, "a mode is at most 07777");
-    if (code == 0) code = op_new(&w, &kind, queue, context, err);
+    if (code >= 0) code = text_require(path, "the file's path", err);
+    if (code >= 0 && o.mode > ALLPERMS) code = error_set(err, -EINVAL, "a mode is at most 07777");
+    if (code >= 0) code = op_new(&w, &kind, queue, context, err);
     if (code < 0) return code;
     dsec__v1__file_entry__init(&w->entry);
     w->entry.type = DSEC__V1__FILE_TYPE__FILE_TYPE_REGULAR;
@@ -118,7 +118,7 @@ int dsec_file_read_async(dsec_op **out, dsec_queue *queue, void *context, const 
         .size = sizeof(struct file_read), .on_response = read_on_response, .on_end = read_on_end, .fini = read_fini};
     struct file_read *r;
     int code = text_require(path, "the file's path", err);
-    if (code == 0) code = op_new(&r, &kind, queue, context, err);
+    if (code >= 0) code = op_new(&r, &kind, queue, context, err);
     if (code < 0) return code;
     r->path = arena_text(r->op.arena, path);
     r->max_size = max_size ? max_size : READ_MAX_DEFAULT;

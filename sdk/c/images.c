@@ -87,7 +87,7 @@ static int import(dsec_queue *queue, const char *name, int fd, const char *direc
     dsec_import_opts o;
     dsec_op *op;
     int code = OPTIONS_LOAD(&o, dsec_import_opts, opts, 0, err);
-    if (code == 0) code = op_new(&op, &kind, queue, NULL, err);
+    if (code >= 0) code = op_new(&op, &kind, queue, NULL, err);
     if (code < 0) return code;
     op->input = INPUT_OPEN;
     Dsec__V1__ImageConfig config = DSEC__V1__IMAGE_CONFIG__INIT;

@@ -31,7 +31,7 @@ static void free_if_unused(dsec_op *op) {
 static void finish(dsec_op *op, int code) {
     struct event *done = op->done;
     if (op->kind->fini) op->kind->fini(op);
-    if (code == 0) code = arena_check(op->arena, op->error);
+    if (code >= 0) code = arena_check(op->arena, op->error);
     if (code < 0) done->public = (dsec_event){.type = DSEC_EVENT_DONE, .context = op->context, .error = op->error};
     op->done = NULL;
     op->resume_until_ns = 0;
@@ -160,7 +160,7 @@ int op_start(dsec_op **out, dsec_op *take_op, int code, const struct rpc_remote_
     if (!take_op) return code;
     dsec_queue *q = take_op->queue;
     pthread_mutex_lock(&q->lock);
-    if (code == 0) code = op_open(take_op, method, request, err);
+    if (code >= 0) code = op_open(take_op, method, request, err);
     if (code == 0) {
         DL_APPEND(q->ops, take_op);
         take_op->has_handle = out;

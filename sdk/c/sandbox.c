@@ -11,7 +11,7 @@ int dsec_sandbox_list(dsec_sandboxes **out, dsec_client *client, const dsec_list
     Dsec__V1__ListRequest request = DSEC__V1__LIST_REQUEST__INIT;
     dsec_list_opts o;
     int code = OPTIONS_LOAD(&o, dsec_list_opts, opts, DSEC_LIST_ENDED, err);
-    if (code == 0)
+    if (code >= 0)
         code = map_of_labels(&request.labels, &request.n_labels, parts,
                              &dsec__v1__list_request__labels_entry__descriptor, o.labels, err);
     request.include_ended = (o.flags & DSEC_LIST_ENDED) != 0;
@@ -75,7 +75,7 @@ int dsec_sandbox_kill_many_async(dsec_op **out, dsec_queue *queue, void *context
     Dsec__V1__KillRequest request = DSEC__V1__KILL_REQUEST__INIT;
     dsec_selection o;
     int code = OPTIONS_LOAD(&o, dsec_selection, which, 0, err);
-    if (code == 0)
+    if (code >= 0)
         code = map_of_labels(&request.labels, &request.n_labels, parts,
                              &dsec__v1__kill_request__labels_entry__descriptor, o.labels, err);
     if (code < 0) return code;

@@ -106,18 +106,11 @@ static void connection_retire(struct connection *c) {
     free(c);
 }
 
-/* Between calls nobody reads the socket, so gRPC may not have seen the daemon hang up. */
-static void let_grpc_poll(void) {
-    grpc_completion_queue *empty = grpc_completion_queue_create_for_next(NULL);
-    /* Each poll handles one event, and a GOAWAY may come before the close. */
-    for (int i = 0; i < 3; i++) grpc_completion_queue_next(empty, gpr_inf_past(GPR_CLOCK_MONOTONIC), NULL);
-    grpc_completion_queue_destroy(empty);
-}
-
 static bool connection_is_usable(const struct connection *c) {
     if (c->streams_ever >= STREAMS_EVER_MAX) return false;
     if (c->link.watch_fd >= 0) return unix_link_is_up(&c->link);
-    if (c->streams == 0) let_grpc_poll();
+    /* Between calls nobody reads the socket, so gRPC may not have seen the daemon hang up. */
+    if (c->streams == 0) runtime_poll();
     return grpc_channel_check_connectivity_state(c->grpc, 0) != GRPC_CHANNEL_TRANSIENT_FAILURE;
 }
 

@@ -43,6 +43,8 @@ void runtime_lock(void);
 void runtime_unlock(void);
 /* With the lock held: stops gRPC unless a loop exists. The next loop starts it again. */
 void runtime_stop_if_idle(void);
+/* Lets gRPC handle I/O that is ready, without waiting. */
+void runtime_poll(void);
 /* gRPC's threads inherit the mask of whoever makes them, and must not take the program's signals. */
 void runtime_block_signals(sigset_t *saved);
 

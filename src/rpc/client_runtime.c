@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/memory.h"
 
 #include <fcntl.h>
 #include <grpc/support/log.h>
@@ -18,7 +19,7 @@
 #include <time.h>
 #include <utlist.h>
 
-enum { THREAD_EXIT_WAIT_MS = 500, THREAD_EXIT_POLL_US = 100, LINGER_WAIT_MS = 500 };
+enum { STOP_WAIT_MS = 2000, STOP_POLL_US = 100, LINGER_WAIT_MS = 500 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -26,39 +27,62 @@ static int setup_error;
 static size_t loops;
 static struct rpc_loop *lingering_loops;
 static bool running;
-static uint64_t stopped_ns;
 static bool threads_may_remain; /* it has run since its threads were last seen to be gone */
 static bool unusable;           /* written only in a new child, which has one thread */
 
+static void start_grpc(void) {
+    sigset_t saved;
+    runtime_block_signals(&saved);
+    grpc_init();
+    pthread_sigmask(SIG_SETMASK, &saved, NULL);
+}
+
+void runtime_poll(void) {
+    grpc_completion_queue *empty = grpc_completion_queue_create_for_next(NULL);
+    /* Each poll handles one event, and a GOAWAY may come before a close. */
+    for (int i = 0; i < 3; i++) grpc_completion_queue_next(empty, gpr_inf_past(GPR_CLOCK_MONOTONIC), NULL);
+    grpc_completion_queue_destroy(empty);
+}
+
 static bool has_grpc_thread(void) {
+    static const char *const unjoined[] = {"event_engine\n", "timer_manager\n", "grpc_shutdown\n"};
     AUTO_DIR DIR *tasks = directory_list(AT_FDCWD, "/proc/self/task");
     if (!tasks) return true;
     for (struct dirent *task; (task = directory_next(tasks));) {
         char path[NAME_MAX + sizeof "/comm"], name[64];
         snprintf(path, sizeof path, "%s/comm", task->d_name);
         if (file_read(name, sizeof name, dirfd(tasks), path, NULL) < 0) continue;
-        if (strcmp(name, "event_engine\n") == 0 || strcmp(name, "timer_manager\n") == 0) return true;
+        for (size_t i = 0; i < COUNT_OF(unjoined); i++)
+            if (strcmp(name, unjoined[i]) == 0) return true;
     }
     return false;
 }
 
-/* gRPC does not join these threads, and each takes a global lock of Abseil's on its way out. */
-static bool await_thread_exits(void) {
-    uint64_t deadline_ns = stopped_ns + THREAD_EXIT_WAIT_MS * NS_PER_MS;
-    while (has_grpc_thread()) {
+/* A closed channel keeps gRPC running until its parts have wound down, which may take some polling. gRPC then does not
+ * join its last threads, and each takes a global lock of Abseil's on its way out. */
+static bool await_full_stop(uint64_t deadline_ns) {
+    for (bool initialised; (initialised = grpc_is_initialized()) || has_grpc_thread();) {
         if (clock_monotonic_ns() > deadline_ns) return false;
-        nanosleep(&(struct timespec){.tv_nsec = THREAD_EXIT_POLL_US * NS_PER_US}, NULL);
+        if (initialised) {
+            start_grpc();
+            runtime_poll();
+            grpc_shutdown_blocking();
+        }
+        nanosleep(&(struct timespec){.tv_nsec = STOP_POLL_US * NS_PER_US}, NULL);
     }
     return true;
 }
 
 static void on_fork_prepare(void) {
+    /* It never stops if the program uses gRPC for something else, and then only one fork should pay to find out. */
+    static bool waited_in_vain;
     pthread_mutex_lock(&lock);
     if (unusable) return;
     int saved = errno;
     runtime_stop_if_idle();
-    /* It stays initialised if the program uses gRPC for something else. */
-    if (!running && threads_may_remain && !grpc_is_initialized()) threads_may_remain = !await_thread_exits();
+    if (!running && threads_may_remain)
+        threads_may_remain = waited_in_vain =
+            !await_full_stop(waited_in_vain ? 0 : clock_monotonic_ns() + STOP_WAIT_MS * NS_PER_MS);
     errno = saved;
 }
 
@@ -114,7 +138,6 @@ void runtime_stop_if_idle(void) {
     if (lingering_loops) return;
     grpc_shutdown_blocking();
     running = false;
-    stopped_ns = clock_monotonic_ns();
 }
 
 void runtime_block_signals(sigset_t *saved) {
@@ -135,13 +158,8 @@ int rpc_loop_new(struct rpc_loop **out, dsec_error *err) {
     struct rpc_loop *loop = setup_error ? NULL : calloc(1, sizeof *loop);
     if (!loop) return error_set(err, -ENOMEM, "out of memory");
     runtime_lock();
-    if (!running) {
-        sigset_t saved;
-        runtime_block_signals(&saved);
-        grpc_init();
-        pthread_sigmask(SIG_SETMASK, &saved, NULL);
-        running = threads_may_remain = true;
-    }
+    if (!running) start_grpc();
+    running = threads_may_remain = true;
     loops++;
     runtime_unlock();
     loop->completions = grpc_completion_queue_create_for_next(NULL);

@@ -97,9 +97,7 @@ static bool describe_status(const struct rpc_stream *s, dsec_error *err) {
     return !named && code == -ENOTCONN;
 }
 
-static void free_if_idle(struct rpc_stream *s) {
-    if (s->send.pending || s->close.pending) return;
-    DL_DELETE(s->loop->lingering, s);
+static void destroy(struct rpc_stream *s) {
     grpc_metadata_array_destroy(&s->headers);
     grpc_metadata_array_destroy(&s->trailers);
     grpc_slice_unref(s->details);
@@ -124,8 +122,10 @@ static void end_if_over(struct rpc_stream *s) {
     connection_release(s->connection, broken);
     s->connection = NULL;
     s->loop->streams--;
-    DL_APPEND(s->loop->lingering, s);
-    free_if_idle(s);
+    if (s->send.pending)
+        DL_APPEND(s->loop->lingering, s);
+    else
+        destroy(s);
     events->on_end(owner, failure.code ? &failure : NULL);
 }
 
@@ -156,10 +156,12 @@ void rpc_step_run(struct rpc_step *step) {
     step->pending = false;
     struct rpc_stream *s = step->stream;
     if (step->finish) step->finish(s, step->succeeded);
-    if (s->connection)
+    if (s->connection) {
         end_if_over(s);
-    else
-        free_if_idle(s);
+    } else if (!s->send.pending && !s->close.pending) {
+        DL_DELETE(s->loop->lingering, s);
+        destroy(s);
+    }
 }
 
 /* The request goes first and in one write, so the daemon is already at work while the receives are posted. */

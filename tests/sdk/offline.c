@@ -37,9 +37,9 @@ static size_t count_entries(const char *directory) {
 }
 
 TEST(every_initialiser_has_its_size_and_nothing_else) {
-#define CHECK_INITIALISER(type, initialiser)                              \
+#define CHECK_INITIALISER(type, ...)                                      \
     do {                                                                  \
-        static const type given = initialiser, expected = {sizeof(type)}; \
+        static const type given = __VA_ARGS__, expected = {sizeof(type)}; \
         assert_memory_equal(&given, &expected, sizeof given);             \
     } while (0)
     CHECK_INITIALISER(dsec_client_opts, DSEC_CLIENT_OPTS_INIT);
