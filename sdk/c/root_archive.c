@@ -4,11 +4,13 @@
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <fcntl.h>
 #include <locale.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/xattr.h>
+#include <unistd.h>
 
 struct packer {
     struct archive *disk, *tar;
@@ -60,8 +62,11 @@ static void add_acls(struct packer *p, struct archive_entry *entry, const char *
 static int write_entry(struct packer *p, struct archive_entry *entry) {
     AUTO_FREE char *path = strdup(archive_entry_pathname(entry));
     if (!path) return error_set(p->err, -ENOMEM, "out of memory");
-    if (archive_read_disk_can_descend(p->disk) && archive_read_disk_descend(p->disk) != ARCHIVE_OK)
-        return fail(p, p->disk, path);
+    if (archive_read_disk_can_descend(p->disk)) {
+        /* libarchive would report this later, without the cause. */
+        if (faccessat(AT_FDCWD, path, R_OK | X_OK, AT_EACCESS) < 0) return error_errno(p->err, "list %s", path);
+        if (archive_read_disk_descend(p->disk) != ARCHIVE_OK) return fail(p, p->disk, path);
+    }
     if (archive_entry_filetype(entry) == AE_IFSOCK) return 0;
     add_acls(p, entry, path);
     archive_entry_copy_pathname(entry, path + strlen(p->root) - 1);

@@ -26,6 +26,7 @@ enum {
     STREAMS_EVER_MAX = 1 << 29, /* HTTP/2 runs out of stream ids at twice this */
     KEEPALIVE_MS = 20 * 1000,   /* twice the shortest interval that the server permits */
     CONNECT_TIMEOUT_MS = 10 * 1000,
+    BACKOFF_MS = 100, /* the least that gRPC takes */
 };
 
 struct rpc_channel {
@@ -61,6 +62,8 @@ static grpc_channel *create_grpc_channel(const struct rpc_channel *channel, int 
         integer(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0), /* a command may be silent for hours */
         /* Despite its name, this is how long one attempt to connect may take. */
         integer(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, CONNECT_TIMEOUT_MS),
+        /* An address that refused, such as ::1 for localhost, keeps gRPC from stopping until this has passed. */
+        integer(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, BACKOFF_MS),
         /* A shared pool would hand a new channel the backoff of the one that it replaces. */
         integer(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1),
     };

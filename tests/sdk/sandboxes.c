@@ -77,7 +77,10 @@ TEST(errors_carry_the_daemons_code_and_words) {
     assert_refused(dsec_sandbox_inspect(NULL, client, "n\xc3\xb8pe 100%", &err), ESRCH, "n\xc3\xb8pe 100%");
     assert_refused(dsec_sandbox_inspect(NULL, client, "\xff", &err), EINVAL, "UTF-8");
     assert_ok(dsec_sandbox_kill(client, sandbox, &err));
-    assert_refused(dsec_exec_run(NULL, client, sandbox, LIST("true"), NULL, &err), ESHUTDOWN, "killed");
+    assert_refused(dsec_file_read(NULL, client, sandbox, "/f", 0, &err), ESHUTDOWN, "killed");
+    dsec_exec *late = run("true", NULL);
+    assert_int_equal(late->cause, DSEC_EXEC_SANDBOX_ENDED);
+    assert_int_equal(late->sandbox_cause, DSEC_SANDBOX_KILLED);
 }
 
 TEST(a_key_makes_a_create_repeatable) {
