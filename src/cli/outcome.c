@@ -9,6 +9,7 @@ static const char *ending_in_words(const dsec_exec *exec) {
     switch (exec->cause) {
     case DSEC_EXEC_EXITED:
     case DSEC_EXEC_SIGNALED:
+    case DSEC_EXEC_SANDBOX_ENDED:
         return NULL;
     case DSEC_EXEC_TIMEOUT:
         return "timeout: the command ran out of time and was killed";
@@ -25,14 +26,16 @@ static const char *ending_in_words(const dsec_exec *exec) {
 
 static void explain(const dsec_exec *exec) {
     const char *ending = ending_in_words(exec), *colon = *exec->detail ? ": " : "";
-    if (exec->cause == DSEC_EXEC_SANDBOX_ENDED)
-        say("the sandbox ended (%s)%s%s", dsec_sandbox_cause_name(exec->sandbox_cause), colon, exec->detail);
+    if (exec->cause == DSEC_EXEC_SANDBOX_ENDED && !*exec->detail)
+        say("the sandbox has ended: %s", dsec_sandbox_cause_name(exec->sandbox_cause));
     else if (ending || *exec->detail)
         say("%s%s%s", ending ? ending : "", ending ? colon : "", exec->detail);
     if (exec->blame == DSEC_BLAME_PLATFORM) say("the platform is to blame, so this says nothing about the command");
     if (exec->oom_kills > 0 && exec->cause != DSEC_EXEC_OUT_OF_MEMORY)
         say("out of memory: %" PRIu32 " of the sandbox's processes were killed meanwhile", exec->oom_kills);
-    if (exec->truncated)
+    if (exec->truncated && exec->cause == DSEC_EXEC_SANDBOX_ENDED)
+        say("output truncated: what had not arrived was lost with the sandbox");
+    else if (exec->truncated)
         say("output truncated: the command wrote %" PRIu64 " bytes to stdout and %" PRIu64
             " to stderr, and only the last were kept (see --output-limit)",
             exec->out_total, exec->err_total);

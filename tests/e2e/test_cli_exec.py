@@ -12,6 +12,7 @@ from subprocess import PIPE
 
 import pytest
 
+from harness import host
 from harness.settings import MIB, eventually
 
 
@@ -102,6 +103,19 @@ def test_what_is_unknown_is_125_and_named(dsec, sandbox):
         assert b"absent" in done.stderr
     done = dsec("exec", "-u", "absent", sandbox.id, "true", check=False)
     assert done.returncode in (125, 126) and b"absent" in done.stderr
+
+
+def test_a_platform_fault_is_125_and_never_the_commands_status(daemon, dsec, start, sandbox):
+    streamed = start("exec", sandbox.id, "sleep", "600", stderr=PIPE)
+    collected = start("exec", "--json", sandbox.id, "sleep", "600")
+    sandbox.await_processes("sleep 600", 2)
+    (agent,) = (process for process in daemon.processes() if host.status(process.pid).get("NSpid", [""])[-1] == "1")
+    os.kill(agent.pid, signal.SIGKILL)
+    assert (streamed.wait(), collected.wait()) == (125, 125)
+    assert b"platform" in streamed.stderr.read()
+    result = json.load(collected.stdout)
+    assert (result["blame"], result["exit_code"], result["sandbox_cause"]) == ("platform", 125, "platform_fault")
+    assert dsec("wait", sandbox.id, check=False).returncode == 125
 
 
 def test_json_decodes_any_bytes_as_python_does(dsec, sandbox, rng):
@@ -230,6 +244,17 @@ def test_a_shell_at_a_terminal_prompts_and_survives_ctrl_c(start, sandbox, termi
     terminal.expect(b"dsec$ ")
     terminal.type(b"exit $x\n")
     assert process.wait() == 7
+
+
+def test_a_shell_with_a_terminal_gives_its_commands_the_keyboard(start, sandbox, terminal):
+    process = start("shell", "-t", sandbox.id, **terminal.options)
+    terminal.expect(b"dsec$ ")
+    terminal.type(b"stty size; read x\n")
+    terminal.expect(b"31 101")
+    terminal.type(b"9\r")
+    terminal.expect(b"dsec$ ")
+    terminal.type(b"exit $x\n")
+    assert process.wait() == 9
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE, signal.SIGKILL])

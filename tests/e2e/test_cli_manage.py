@@ -1,9 +1,11 @@
 """The verbs that manage sandboxes and images, and those that move files and bytes."""
 
+import contextlib
 import gzip
 import json
 import os
 import socket
+from subprocess import PIPE
 
 from harness import archives
 from harness.settings import MIB, eventually
@@ -61,12 +63,12 @@ def test_a_main_command_ends_its_sandbox_and_extend_moves_the_end(dsec):
 
 
 def test_no_table_or_message_holds_a_control_character(dsec):
-    nasty = "a\x1b[2J\r\nb\x9b\u202e"
+    nasty = "a\x1b[2J\r\nforged\x9b\u202e"
     (made,) = lines(dsec, "create", "--label", f"{nasty}={nasty}", "-e", f"A={nasty}", "busybox")
     complaint = dsec("exec", made, nasty, check=False).stderr
     dsec("exec", made, "true", nasty)
     for shown in (dsec("ls").stdout, dsec("inspect", made).stdout, dsec("execs", made).stdout, complaint):
-        assert "[2J" in shown.decode() and shown.decode().replace("\n", "").isprintable() and b"\nb" not in shown
+        assert "[2J" in shown.decode() and shown.decode().replace("\n", "").isprintable() and b"\nforged" not in shown
     assert as_json(dsec, "inspect", made)["labels"] == {nasty: nasty}
 
 
@@ -101,12 +103,33 @@ def test_a_failed_or_abandoned_import_leaves_nothing(new_daemon, scratch):
         done = daemon.dsec("image", "import", "-", "bad", input=data, check=False)
         assert done.returncode == 1 and words in done.stderr
     staging = daemon.state / "images/staging"
-    with daemon.start_dsec("image", "import", "-", "abandoned", stdin=-1, bufsize=0) as process:
+    with daemon.start_dsec("image", "import", "-", "abandoned", stdin=PIPE, bufsize=0) as process:
         process.stdin.write(whole + bytes(4 * MIB))
         eventually(lambda: list(staging.glob("*/tree/bin/sh")), "the archive to be unpacked")
         process.kill()
     eventually(lambda: not os.listdir(staging), "the workspace to go")
     assert lines(daemon.dsec, "image", "ls", "-q") == []
+
+
+def test_stalled_imports_are_bounded_and_hold_up_neither_others_nor_a_shutdown(new_daemon):
+    daemon = new_daemon(images=False)
+    small = archives.archive(archives.member("f", b""))
+    staging = daemon.state / "images/staging"
+    with contextlib.ExitStack() as cleanup:
+
+        def stall(count):
+            for _ in range(count):
+                cleanup.enter_context(daemon.start_dsec("image", "import", "-", "stalled", stdin=PIPE, stderr=PIPE))
+
+        stall(31)
+        eventually(lambda: len(os.listdir(staging)) == 31, "the imports to start", 60)
+        daemon.dsec("image", "import", "-", "prompt", input=small)
+        stall(1)
+        eventually(lambda: len(os.listdir(staging)) == 32, "the last import to start")
+        assert b"32 imports" in daemon.dsec("image", "import", "-", "refused", input=small, check=False).stderr
+        daemon.stop()
+        assert os.listdir(staging) == []
+    assert lines(daemon.start().dsec, "image", "ls", "-q") == ["prompt"]
 
 
 def test_cp_places_things_as_docker_does(dsec, sandbox, scratch):
