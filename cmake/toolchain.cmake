@@ -21,11 +21,12 @@ endif()
 # They set the target property DSEC_BARE, and get only the undefined-behaviour checks that trap by themselves.
 if(DSEC_SANITIZE)
   set(bare "$<BOOL:$<TARGET_PROPERTY:DSEC_BARE>>")
+  string(REPLACE "," "$<COMMA>" sanitizers "${DSEC_SANITIZE}")
   add_compile_options(
-    "$<IF:${bare},-fsanitize=undefined,-fsanitize=${DSEC_SANITIZE}>"
+    "$<IF:${bare},-fsanitize=undefined,-fsanitize=${sanitizers}>"
     "$<IF:${bare},-fsanitize-undefined-trap-on-error,-fno-sanitize-recover=all>"
     -fno-omit-frame-pointer)
-  add_link_options("$<$<NOT:${bare}>:-fsanitize=${DSEC_SANITIZE}>")
+  add_link_options("$<$<NOT:${bare}>:-fsanitize=${sanitizers}>")
 endif()
 
 # dsec_library(NAME sources...): one folder's static library. Its headers are included as "folder/file.h".

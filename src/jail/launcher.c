@@ -65,6 +65,10 @@ static int set_up(struct child_plan *plan, const char *agent_path, dsec_error *e
     struct rlimit core;
     getrlimit(RLIMIT_CORE, &core);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, core.rlim_max});
+    /* posix_spawn leaves libc's two private signals ignored, and sigaction refuses to touch them. */
+    static const unsigned long default_action[4];
+    for (int number = __SIGRTMIN; number < SIGRTMIN; number++)
+        syscall(SYS_rt_sigaction, number, default_action, NULL, 8);
     signal(SIGCHLD, SIG_IGN);
     if (enter_bare_root(plan, agent_path, err) < 0 || filter_load(plan->key, err) < 0) return error_code(err);
     malloc_trim(0);

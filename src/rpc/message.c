@@ -3,6 +3,7 @@
 #include "base/text.h"
 
 #include <grpc/byte_buffer_reader.h>
+#include <string.h>
 
 enum { WIRE_VARINT = 0, WIRE_64_BIT = 1, WIRE_BYTES = 2, WIRE_32_BIT = 5 };
 
@@ -38,7 +39,8 @@ static const ProtobufCFieldDescriptor *find_bad_string(const ProtobufCMessageDes
         if (field && field->type == PROTOBUF_C_TYPE_STRING && !text_is_clean(at, size)) return field;
         if (field && field->type == PROTOBUF_C_TYPE_MESSAGE) {
             const ProtobufCFieldDescriptor *bad = find_bad_string(field->descriptor, at, at + size);
-            if (bad) return bad;
+            /* A map's own name says more than "key" or "value". */
+            if (bad) return strcmp(bad->name, "key") == 0 || strcmp(bad->name, "value") == 0 ? field : bad;
         }
         at += size;
     }

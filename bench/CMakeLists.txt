@@ -1,0 +1,2 @@
+add_executable(dsec-bench baseline.c bench.c burst.c cycle.c exec.c idle.c main.c stream.c)
+target_link_libraries(dsec-bench PRIVATE dsec_sdk dsec_base m)
