@@ -184,8 +184,12 @@ def test_failures_name_the_path(sandbox):
         sandbox.write("/etc/passwd/f", b"")
     with refused("EISDIR", "etc"):
         sandbox.write("/etc", b"")
+
+
+def test_an_upload_that_does_not_fit_says_so_and_leaves_nothing(create):
+    sandbox = create(memory_bytes=16 * MIB)
     with refused("ENOSPC"):
-        sandbox.write("/dev/shm/f", bytes(65 * MIB))
+        sandbox.write("/dev/shm/f", bytes(17 * MIB))
     assert sandbox.out("ls -A /dev/shm") == ""
 
 

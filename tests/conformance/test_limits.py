@@ -7,6 +7,12 @@ from harness.endings import OUT_OF_MEMORY, exited, signaled
 from harness.settings import MIB, scaled_ms
 
 HOG = "python3 -c \"b = b'x' * (512 << 20)\""
+FILL_SHARED_MEMORY = """
+import ctypes
+libc = ctypes.CDLL(None)
+libc.shmat.restype = ctypes.c_void_p
+ctypes.memset(libc.shmat(libc.shmget(0, 64 << 20, 0o600), None, 0), 1, 64 << 20)
+"""
 FORK_UNTIL_REFUSED = """
 import os, signal
 count = 0
@@ -54,11 +60,19 @@ def test_writing_more_file_data_than_the_limit_is_fine(create):
     assert create(memory_bytes=48 * MIB).out("head -c 120M /dev/zero > /big; wc -c < /big") == str(120 * MIB)
 
 
-def test_filling_memory_through_shm_is_the_workloads_doing(create):
+def test_shm_fills_up_before_memory_does(create):
     sandbox = create("busybox", memory_bytes=16 * MIB)
-    assert sandbox.run(["dd", "if=/dev/zero", "of=/dev/shm/f", "bs=1M", "count=60"]).ending == OUT_OF_MEMORY
+    assert b"No space" in sandbox.run(["dd", "if=/dev/zero", "of=/dev/shm/f", "bs=1M", "count=60"]).stderr
+    assert sandbox.out(["echo", "alive"]) == "alive"
+
+
+def test_memory_that_no_kill_frees_is_still_the_workloads_doing(create):
+    sandbox = create(memory_bytes=32 * MIB)
+    assert sandbox.run(["python3", "-c", FILL_SHARED_MEMORY]).ending == OUT_OF_MEMORY
+    for _ in range(3):
+        again = sandbox.run(["python3", "-c", FILL_SHARED_MEMORY])
+        assert again.blame == pb.BLAME_WORKLOAD and again.exit_code != 0, again.describe()
     assert sandbox.inspect().state == pb.SANDBOX_STATE_RUNNING
-    assert sandbox.run(["true"]).blame == pb.BLAME_WORKLOAD
 
 
 def test_the_smallest_limits_still_run_a_command(create):

@@ -108,7 +108,7 @@ def test_tls_that_cannot_work_stops_the_daemon_rather_than_serve_in_the_clear(ne
         (["--tls-key", key], "--tls-cert"),
         (["--tls-cert", scratch / "missing.crt", "--tls-key", key], "missing.crt"),
         (["--tls-cert", certificate, "--tls-key", make_certificate(scratch, "other")[1]], "key"),
-        (["--tls-cert", os.devnull, "--tls-key", key], "cert"),
+        (["--tls-cert", os.devnull, "--tls-key", key], os.devnull),
     ):
         done = dsecd("--state-dir", state, "--listen", address, *flags)
         assert done.returncode > 0 and named in done.stderr

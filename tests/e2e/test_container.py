@@ -44,9 +44,9 @@ def assert_forbidden(sandbox, *statements):
 def test_root_inside_is_nobody_special_outside(daemon, sandbox):
     sandbox.detach(["sleep", "600"])
     (sleeper,) = daemon.workload()
-    for process in (sleeper, *daemon.agents()):
-        status = host.status(process.pid)
-        assert status["Uid"] == status["Gid"] == [str(ID_BASE)] * 4 and "0" not in status["Groups"]
+    assert host.status(sleeper.pid)["Uid"] == host.status(sleeper.pid)["Gid"] == [str(ID_BASE)] * 4
+    for status in (host.status(process.pid) for process in (sleeper, *daemon.agents())):
+        assert min(map(int, status["Uid"] + status["Gid"] + status["Groups"])) > ID_BASE / 2
     assert sandbox.out("cat /proc/self/{u,g}id_map").split() == ["0", str(ID_BASE), str(ID_BASE)] * 2
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from harness.api import pb
 from harness.client import Client, refused, spec
-from harness.settings import GIB, MIB, eventually, scaled_ms
+from harness.settings import GIB, eventually, scaled_ms
 
 
 def test_defaults_are_filled_in_and_the_lifetime_is_finite(client):
@@ -178,5 +178,5 @@ def test_kills_that_race_with_creates_execs_and_each_other_never_look_like_resul
 
 
 def test_a_page_of_large_sandboxes_fits_in_a_message(client):
-    made = client.create_many(12, "busybox", env=[f"V{n}={'x' * 100_000}" for n in range(5)], memory_bytes=64 * MIB)
+    made = client.create_many(25, "busybox", env=[f"V{n}={'x' * 100_000}" for n in range(2)])
     assert sorted(client.ids()) == sorted(sandbox.id for sandbox in made)

@@ -59,9 +59,9 @@ def test_a_missing_helper_is_named(scratch, state):
 
 def test_a_state_directory_that_cannot_work_is_named(scratch):
     (scratch / "file").touch()
-    for path in (scratch / "file", scratch / ("long" * 30)):
+    for path in (scratch / "file", scratch / "file/beneath"):
         done = dsecd("--state-dir", path)
-        assert done.returncode > 0 and path.name[:40] in done.stderr
+        assert done.returncode > 0 and str(scratch / "file") in done.stderr
 
 
 def test_a_state_directory_may_hold_spaces_and_sit_behind_a_link(scratch, new_daemon):

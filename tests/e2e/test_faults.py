@@ -161,7 +161,7 @@ def test_a_full_disk_is_named_and_leaks_nothing(small_disk, cramped, rng):
     client = cramped.client
     sandbox = client.create("busybox")
     with cramped.leaking_nothing():
-        with refused("ENOSPC", "space"):
+        with refused("ENOSPC", "disk is full"):
             client.import_image("large", archive(member("f", rng.randbytes(40 * MIB))))
         fill(small_disk)
         with refused("ENOSPC", "space"):

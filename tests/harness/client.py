@@ -50,28 +50,33 @@ class Client:
     future."""
 
     def __init__(self, target, token=None, ca=None):
+        self._target, self._ca, self._channels = target, ca, []
+        self.metadata = [] if token is None else [("authorization", f"Bearer {token}")]
+        self.reconnect()
+
+    def reconnect(self):
+        """Later calls use a new connection: gRPC by itself takes seconds to notice that a daemon is back."""
         options = [
             ("grpc.use_local_subchannel_pool", 1),
             ("grpc.enable_http_proxy", 0),
             ("grpc.enable_retries", 0),
-            ("grpc.initial_reconnect_backoff_ms", 100),
-            ("grpc.max_reconnect_backoff_ms", 100),
         ]
-        if ca:
-            self.channel = grpc.secure_channel(target, grpc.ssl_channel_credentials(ca), options)
+        if self._ca:
+            self.channel = grpc.secure_channel(self._target, grpc.ssl_channel_credentials(self._ca), options)
         else:
-            self.channel = grpc.insecure_channel(target, options)
-        self.metadata = [] if token is None else [("authorization", f"Bearer {token}")]
+            self.channel = grpc.insecure_channel(self._target, options)
+        self._channels.append(self.channel)
         for service, methods in bind_services(self.channel).items():
             calls = {name: functools.partial(self._call, method) for name, method in methods.items()}
             setattr(self, service, SimpleNamespace(**calls))
 
-    def _call(self, method, requests=None, /, *, seconds=120, **fields):
+    def _call(self, method, requests=None, /, *, seconds=60, **fields):
         request = method.request_type(**fields) if requests is None else requests
         return method.call(request, timeout=scaled(seconds), metadata=self.metadata)
 
     def close(self):
-        self.channel.close()
+        for channel in self._channels:
+            channel.close()
 
     def __enter__(self):
         return self

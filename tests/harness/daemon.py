@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -80,8 +81,12 @@ class Daemon:
 
     def _serving(self):
         assert self.process.poll() is None, f"dsecd exited with {self.process.returncode}:\n{self.log()[-4000:]}"
+        with socket.socket(socket.AF_UNIX) as probe:
+            if probe.connect_ex(str(self.socket)) != 0:
+                return False
+        self.client.reconnect()
         try:
-            return self.socket.exists() and self.client.health.Check().status == pb.HealthCheckResponse.SERVING
+            return self.client.health.Check().status == pb.HealthCheckResponse.SERVING
         except grpc.RpcError:
             return False
 
