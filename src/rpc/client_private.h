@@ -38,6 +38,11 @@ void connections_disown_all(void);
 /* The value of the authorization header, or NULL. */
 const grpc_slice *channel_authorization(const struct rpc_channel *channel);
 
+/* For fork handlers, once gRPC has stopped: the parent finds its poller, and the child replaces it. False means that
+ * the child must not use gRPC. */
+bool poller_find(void);
+bool poller_renew(void);
+
 /* One lock guards the library's life, the channels and their connections. It is held across fork(). */
 void runtime_lock(void);
 void runtime_unlock(void);

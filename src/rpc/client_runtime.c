@@ -27,8 +27,8 @@ static int setup_error;
 static size_t loops;
 static struct rpc_loop *lingering_loops;
 static bool running;
-static bool threads_may_remain; /* it has run since its threads were last seen to be gone */
-static bool unusable;           /* written only in a new child, which has one thread */
+static bool unfit_for_fork; /* it has run since it was last found fit for a fork */
+static bool unusable;       /* written only in a new child, which has one thread */
 
 static void start_grpc(void) {
     sigset_t saved;
@@ -80,17 +80,19 @@ static void on_fork_prepare(void) {
     if (unusable) return;
     int saved = errno;
     runtime_stop_if_idle();
-    if (!running && threads_may_remain)
-        threads_may_remain = waited_in_vain =
-            !await_full_stop(waited_in_vain ? 0 : clock_monotonic_ns() + STOP_WAIT_MS * NS_PER_MS);
+    if (!running && unfit_for_fork)
+        unfit_for_fork = waited_in_vain =
+            !await_full_stop(waited_in_vain ? 0 : clock_monotonic_ns() + STOP_WAIT_MS * NS_PER_MS) || !poller_find();
     errno = saved;
 }
 
 static void on_fork_child(void) {
-    if (threads_may_remain && !unusable) {
+    int saved = errno;
+    if (!unusable && (unfit_for_fork || !poller_renew())) {
         unusable = true;
         connections_disown_all();
     }
+    errno = saved;
     pthread_mutex_unlock(&lock);
 }
 
@@ -159,7 +161,7 @@ int rpc_loop_new(struct rpc_loop **out, dsec_error *err) {
     if (!loop) return error_set(err, -ENOMEM, "out of memory");
     runtime_lock();
     if (!running) start_grpc();
-    running = threads_may_remain = true;
+    running = unfit_for_fork = true;
     loops++;
     runtime_unlock();
     loop->completions = grpc_completion_queue_create_for_next(NULL);
