@@ -17,8 +17,8 @@ if(DSEC_WERROR)
   add_compile_options(-Werror)
 endif()
 
-# The agent and the launcher run without /proc or shared libraries, where no sanitizer runtime can start.
-# They set the target property DSEC_BARE, and get only the undefined-behaviour checks that trap by themselves.
+# The launcher, with the agent in it, runs without /proc or shared libraries, where no sanitizer runtime can start.
+# Its targets set the property DSEC_BARE, and get only the undefined-behaviour checks that trap by themselves.
 if(DSEC_SANITIZE)
   set(bare "$<BOOL:$<TARGET_PROPERTY:DSEC_BARE>>")
   string(REPLACE "," "$<COMMA>" sanitizers "${DSEC_SANITIZE}")

@@ -1,10 +1,11 @@
 #include "agent/leaf.h"
 
+#include "agent/agent.h"
 #include "agent/usage.h"
+#include "base/buffer.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/memory.h"
-#include "base/protocol.h"
 
 #include <fcntl.h>
 #include <stdio.h>

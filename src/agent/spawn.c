@@ -1,5 +1,6 @@
 #include "agent/spawn.h"
 
+#include "agent/agent.h"
 #include "agent/stdio_plan.h"
 #include "agent/usage.h"
 #include "agent/user.h"
@@ -25,8 +26,8 @@
 static struct child *children;
 static uint64_t filter_key;
 
-void spawn_prepare(const char *key) {
-    if (key) filter_key = strtoull(key, NULL, 16);
+void spawn_prepare(uint64_t key) {
+    filter_key = key;
 }
 
 /* A real fork: a child that shared our memory would take us with it if it were killed for memory. */

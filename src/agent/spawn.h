@@ -36,8 +36,8 @@ struct spawn_plan {
     const void *argument;
 };
 
-/* Call once. `key` is the value of AGENT_KEY_VARIABLE, or NULL. */
-void spawn_prepare(const char *key);
+/* Call once, with the seccomp filter's key. */
+void spawn_prepare(uint64_t key);
 
 /* The callbacks are set by the caller. If it fails at once, none is called. */
 int spawn_command(struct child *child, const struct spawn_plan *plan, struct spawn_failure *failure);

@@ -1,5 +1,6 @@
 #include "agent/usage.h"
 
+#include "agent/agent.h"
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/memory.h"

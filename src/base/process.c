@@ -28,8 +28,10 @@ pid_t process_start(int *socket_fd, char *const argv[], int socket_type, dsec_er
     posix_spawnattr_setsigdefault(&attributes, &all);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
 
+    /* The daemon's environment may hold secrets, and the launcher's memory becomes every agent's. */
+    char path[] = "PATH=/usr/sbin:/usr/bin:/sbin:/bin";
     pid_t pid;
-    int failure = posix_spawnp(&pid, argv[0], &actions, &attributes, argv, environ);
+    int failure = posix_spawnp(&pid, argv[0], &actions, &attributes, argv, (char *const[]){path, NULL});
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     errno = failure;

@@ -158,18 +158,5 @@ static inline bool frame_is_last(const struct frame *frame) {
     return frame->type == FRAME_DONE || frame->type == FRAME_FAILED || frame->type == FRAME_RESULT;
 }
 
-/* How an agent in a container is started: with these descriptors, and with these variables as its environment. */
-enum agent_fd {
-    AGENT_FD_LISTENER = 3,
-    AGENT_FD_WORK,   /* the workload's cgroup in the unified tree */
-    AGENT_FD_MEMORY, /* its cgroups for these two controllers, which under cgroup v2 are that same one */
-    AGENT_FD_CPU,
-    AGENT_FD_TASKS, /* under cgroup v1 only: AGENT_TASKS_COUNT "tasks" files that each command joins */
-};
-enum { AGENT_TASKS_COUNT = 3 };
-
-/* In hexadecimal. The seccomp filter allows clone3 and unshare only with it as their sixth argument. */
-#define AGENT_KEY_VARIABLE "DSEC_KEY"
-
 /* The same everywhere, so that no rollout's output depends on where it ran. */
 #define SANDBOX_HOSTNAME "sandbox"

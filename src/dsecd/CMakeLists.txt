@@ -5,5 +5,5 @@ target_link_libraries(dsec_daemon_options PUBLIC dsec_base PRIVATE PkgConfig::IN
 
 add_executable(dsecd host.c listeners.c main.c)
 target_link_libraries(dsecd PRIVATE dsec_daemon_options dsec_front dsec_container)
-add_dependencies(dsecd dsec-agent dsec-launcher)
+add_dependencies(dsecd dsec-launcher)
 install(TARGETS dsecd)

@@ -2,6 +2,7 @@
  * and no capability that a sandbox could gain would let it change them. */
 #include "jail/child.h"
 
+#include "agent/agent.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/ids.h"
@@ -151,26 +152,27 @@ static int become_root_inside(struct child *c, dsec_error *err) {
     for (cap_value_t capability = 0; capability < cap_max_bits(); capability++)
         if (!(capabilities & BIT(capability)) && cap_drop_bound(capability) < 0)
             return error_errno(err, "drop a capability");
-    return 0;
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[2] = {
+        {.effective = (uint32_t)capabilities, .permitted = (uint32_t)capabilities}};
+    return capset(&header, sets) < 0 ? error_errno(err, "drop capabilities") : 0;
 }
 
-static int exec_agent(struct child *c, dsec_error *err) {
+/* This process's memory still belongs to the host's user namespace. So, once it is non-dumpable, no capability inside
+ * can trace it, and its files in /proc are the real root's. */
+static int become_agent(struct child *c, dsec_error *err) {
     const struct child_plan *plan = c->plan;
-    int fds[3 + FD_PASS_MAX + 3] = {plan->null_fd, plan->null_fd, plan->null_fd};
+    int fds[AGENT_FD_LISTENER + FD_PASS_MAX + 1] = {plan->null_fd, plan->null_fd, plan->null_fd};
     size_t count = AGENT_FD_LISTENER;
     for (size_t i = LAUNCH_FD_LISTENER; i < plan->fd_count; i++) fds[count++] = plan->fds[i];
     /* Held only so that /sys/class/net outlasts the launcher. */
     fds[count++] = plan->sysfs_network_fd;
-    int agent_fd = (int)count;
-    fds[count++] = plan->agent_fd;
-    fds[count++] = c->report_fd;
+    /* This closes the report, which tells the daemon that all is well. */
     if (fd_keep_only(fds, count) < 0) return error_errno(err, "arrange descriptors");
-    c->report_fd = agent_fd + 1;
-    close_range((unsigned)agent_fd, ~0U, CLOSE_RANGE_CLOEXEC);
     signal(SIGCHLD, SIG_DFL);
     umask(022);
-    execveat(agent_fd, "", (char *const[]){"dsec-agent", NULL}, plan->environment, AT_EMPTY_PATH);
-    return error_errno(err, "run dsec-agent");
+    strncpy(plan->title, AGENT_NAME, strlen(plan->title));
+    agent_run(plan->key);
 }
 
 /* What is made from here on belongs to the sandbox's root. Capabilities stay, until the user namespace resets this. */
@@ -186,7 +188,7 @@ static int act_for_root_inside(struct child *c, dsec_error *err) {
 _Noreturn void child_run(const struct child_plan *plan) {
     static int (*const steps[])(struct child *, dsec_error *) = {
         attach_root,           mount_proc,    act_for_root_inside,   mount_dev,          make_user_namespace,
-        make_other_namespaces, await_id_maps, open_network_to_users, become_root_inside, exec_agent};
+        make_other_namespaces, await_id_maps, open_network_to_users, become_root_inside, become_agent};
     struct child c = {plan, plan->fds[LAUNCH_FD_REPORT], -1};
     dsec_error err;
     for (size_t i = 0; i < COUNT_OF(steps); i++)

@@ -1,4 +1,4 @@
-/* From a fresh clone of the launcher to the agent. */
+/* From a fresh clone of the launcher to an agent. */
 #pragma once
 
 #include "base/error.h"
@@ -9,8 +9,8 @@
 struct child_plan {
     /* The same for every child. */
     uint64_t key;
-    char *const *environment;
-    int agent_fd, null_fd, sysfs_network_fd;
+    char *title; /* argv[0], which is what ps shows */
+    int null_fd, sysfs_network_fd;
 
     struct launch_request request;
     const int *fds;

@@ -21,7 +21,7 @@
 enum { PATIENCE_MS = 120000 };
 
 struct jail {
-    char launcher_path[PATH_MAX], agent_path[PATH_MAX];
+    char launcher_path[PATH_MAX];
     int (*place)(void *context, pid_t launcher, dsec_error *err);
     void *context;
     pthread_mutex_t lock;
@@ -51,7 +51,7 @@ static void stop_launcher(struct jail *jail) {
 
 static int start_launcher(struct jail *jail, dsec_error *err) {
     stop_launcher(jail);
-    char *const argv[] = {jail->launcher_path, jail->agent_path, NULL};
+    char *const argv[] = {jail->launcher_path, NULL};
     int code = jail->launcher = process_start(&jail->control_fd, argv, SOCK_SEQPACKET, err);
     if (code > 0) code = jail->place(jail->context, jail->launcher, err);
     if (code == 0) code = receive_report(NULL, jail->control_fd, err);
@@ -65,7 +65,6 @@ int jail_open(struct jail **out, const char *program_dir, int (*place)(void *con
     struct jail *jail = must_new(struct jail);
     *jail = (struct jail){.place = place, .context = context, .control_fd = -1};
     snprintf(jail->launcher_path, PATH_MAX, "%s/dsec-launcher", program_dir);
-    snprintf(jail->agent_path, PATH_MAX, "%s/dsec-agent", program_dir);
     pthread_mutex_init(&jail->lock, NULL);
     if (start_launcher(jail, err) < 0) {
         jail_close(jail);

@@ -17,11 +17,11 @@ struct jail_plan {
     size_t cgroup_fd_count;
 };
 
-/* `program_dir` holds dsec-launcher and dsec-agent. `place` is called for each new launcher before it does any work;
+/* `program_dir` holds dsec-launcher. `place` is called for each new launcher before it does any work;
  * agents inherit the cgroups that it puts it in. */
 int jail_open(struct jail **out, const char *program_dir, int (*place)(void *context, pid_t launcher, dsec_error *err),
               void *context, dsec_error *err);
 void jail_close(struct jail *jail);
 
-/* Returns once the agent has been executed. After a failure, no process is left. A launcher that died is replaced. */
+/* Returns once the agent runs. After a failure, no process is left. A launcher that died is replaced. */
 int jail_start(struct jail *jail, const struct jail_plan *plan, dsec_error *err);

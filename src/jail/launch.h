@@ -3,7 +3,7 @@
  * The launcher answers its start with a dsec_error, whose code is 0 once it is ready. Each launch_request then comes
  * with descriptors. On the first of them, the child sends a dsec_error with code 0 and its /proc directory when it has
  * made its user namespace; the daemon writes the id maps and sends one byte; and the socket closes when the child
- * execs. A dsec_error with a negative code, at any point, says why it gave up. */
+ * becomes an agent. A dsec_error with a negative code, at any point, says why it gave up. */
 #pragma once
 
 #include <stdint.h>

@@ -2,42 +2,25 @@
  * of memory and two mounts, since each clone copies all three. It never waits for a child, so several start at once. */
 #include "base/fd.h"
 #include "base/log.h"
-#include "base/protocol.h"
 #include "base/random.h"
 #include "jail/child.h"
 #include "jail/filter.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <linux/sched.h>
 #include <malloc.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 enum { CONTROL_FD = STDIN_FILENO };
 
-/* A program that its user may run but not read starts out non-dumpable, with its /proc entries the real root's. That
- * keeps a sandbox's root from even raising the agent's OOM score. The copy also outlives an upgrade. */
-static int copy_agent(struct child_plan *plan, int source_fd, dsec_error *err) {
-    AUTO_FD int fd = open("dsec-agent", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0);
-    ssize_t size = fd < 0 ? -1 : 1;
-    while (size > 0) size = sendfile(fd, source_fd, NULL, 1 << 24);
-    if (size < 0 || fchmod(fd, 0111) < 0) return error_errno(err, "copy dsec-agent");
-    plan->agent_fd = open("dsec-agent", O_PATH | O_CLOEXEC);
-    return plan->agent_fd < 0 ? error_errno(err, "open dsec-agent") : 0;
-}
-
 /* All sandboxes share one sysfs, of a network namespace that has only a loopback interface, as theirs do. */
-static int enter_bare_root(struct child_plan *plan, const char *agent_path, dsec_error *err) {
-    AUTO_FD int agent_fd = open(agent_path, O_RDONLY | O_CLOEXEC);
-    if (agent_fd < 0) return error_errno(err, "open %s", agent_path);
+static int enter_bare_root(struct child_plan *plan, dsec_error *err) {
     if (unshare(CLONE_NEWNS | CLONE_NEWNET) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return error_errno(err, "make namespaces");
     plan->sysfs_network_fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
@@ -48,19 +31,14 @@ static int enter_bare_root(struct child_plan *plan, const char *agent_path, dsec
         mkdir("sys", 0755) < 0 ||
         mount("sysfs", "sys", "sysfs", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
         return error_errno(err, "mount a bare root");
-    if (copy_agent(plan, agent_fd, err) < 0) return error_code(err);
     if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0 ||
         mount(NULL, "/", NULL, MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV, NULL) < 0)
         return error_errno(err, "enter a bare root");
     return 0;
 }
 
-static int set_up(struct child_plan *plan, const char *agent_path, dsec_error *err) {
-    static char variable[sizeof AGENT_KEY_VARIABLE "=" + 16];
-    static char *const environment[] = {variable, NULL};
+static int set_up(struct child_plan *plan, dsec_error *err) {
     random_bytes(&plan->key, sizeof plan->key);
-    snprintf(variable, sizeof variable, AGENT_KEY_VARIABLE "=%016" PRIx64, plan->key);
-    plan->environment = environment;
     /* A crash inside is routine, and should not fill the disk. A workload may raise this again. */
     struct rlimit core;
     getrlimit(RLIMIT_CORE, &core);
@@ -70,7 +48,7 @@ static int set_up(struct child_plan *plan, const char *agent_path, dsec_error *e
     for (int number = __SIGRTMIN; number < SIGRTMIN; number++)
         syscall(SYS_rt_sigaction, number, default_action, NULL, 8);
     signal(SIGCHLD, SIG_IGN);
-    if (enter_bare_root(plan, agent_path, err) < 0 || filter_load(plan->key, err) < 0) return error_code(err);
+    if (enter_bare_root(plan, err) < 0 || filter_load(plan->key, err) < 0) return error_code(err);
     malloc_trim(0);
     return 0;
 }
@@ -86,14 +64,15 @@ static void launch(const struct child_plan *plan) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 2 || *argv[1] != '/') {
+    struct stat control;
+    if (argc != 1 || fstat(CONTROL_FD, &control) < 0 || !S_ISSOCK(control.st_mode)) {
         log_error("dsec-launcher is started by dsecd");
         return 2;
     }
     int fds[FD_PASS_MAX];
-    struct child_plan plan = {.fds = fds};
+    struct child_plan plan = {.title = argv[0], .fds = fds};
     dsec_error report = {0};
-    int code = set_up(&plan, argv[1], &report);
+    int code = set_up(&plan, &report);
     if (fd_send(CONTROL_FD, &report, sizeof report, NULL, 0) < 0 || code < 0) return 1;
     while (fd_receive(CONTROL_FD, &plan.request, sizeof plan.request, fds, &plan.fd_count) > 0) {
         if (plan.fd_count > LAUNCH_FD_LISTENER) launch(&plan);

@@ -51,10 +51,9 @@ def test_a_daemon_that_is_not_root_says_so(scratch):
 
 
 def test_a_missing_helper_is_named(scratch, state):
-    for program in ("dsecd", "dsec-launcher"):
-        shutil.copy(BUILD / "bin" / program, scratch)
+    shutil.copy(BUILD / "bin" / "dsecd", scratch)
     done = subprocess.run([scratch / "dsecd", "--state-dir", state], capture_output=True, text=True, timeout=scaled(60))
-    assert done.returncode > 0 and "dsec-agent" in done.stderr
+    assert done.returncode > 0 and "dsec-launcher" in done.stderr
 
 
 def test_a_state_directory_that_cannot_work_is_named(scratch):

@@ -1,14 +1,13 @@
-/* dsec-agent: PID 1 of a sandbox. It handles no signal, so the kernel lets nothing inside send it one. */
+#include "agent/agent.h"
+
 #include "agent/channel.h"
 #include "agent/exec.h"
 #include "agent/link.h"
 #include "agent/requests.h"
 #include "agent/shell_jobs.h"
 #include "agent/stdio_plan.h"
-#include "base/log.h"
 
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
@@ -31,20 +30,15 @@ static int watch_children(dsec_error *err) {
     return 0;
 }
 
-int main(void) {
+_Noreturn void agent_run(uint64_t filter_key) {
     static const struct link_events events = {execs_announce_main, requests_handle, channels_drop_all};
-    if (getpid() != 1) {
-        log_error("dsec-agent is started by dsecd, as the first process of a sandbox");
-        return 2;
-    }
     prctl(PR_SET_DUMPABLE, 0);
-    prctl(PR_SET_NAME, "dsec-agent");
-    spawn_prepare(getenv(AGENT_KEY_VARIABLE));
+    prctl(PR_SET_NAME, AGENT_NAME);
+    spawn_prepare(filter_key);
     dsec_error err;
-    if (watch_children(&err) < 0 || stdio_plan_prepare(&err) < 0 || shell_jobs_prepare(&err) < 0) {
-        log_error("%s", err.message);
-        return 1;
-    }
+    /* The daemon sees the connection close, and fails the create. */
+    if (getpid() != 1 || watch_children(&err) < 0 || stdio_plan_prepare(&err) < 0 || shell_jobs_prepare(&err) < 0)
+        _exit(1);
     link_start(AGENT_FD_LISTENER, &events);
     for (;;) {
         loop_turn();
