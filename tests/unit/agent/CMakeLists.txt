@@ -1,0 +1,6 @@
+# dsec_agent is built without ASan, so the parts that stand alone are compiled again here, with it.
+foreach(topic ring settings user)
+  dsec_test(test_agent_${topic} SOURCES test_${topic}.c ${PROJECT_SOURCE_DIR}/src/agent/${topic}.c
+            LIBRARIES dsec_test_support)
+endforeach()
+dsec_test(test_agent_shell_script SOURCES test_shell_script.c LIBRARIES dsec_agent dsec_test_support)

@@ -1,0 +1,1 @@
+dsec_test(test_dsecd_options SOURCES test_options.c LIBRARIES dsec_daemon_options dsec_test_support)

@@ -1,0 +1,110 @@
+#include "base/fd.h"
+#include "base/memory.h"
+#include "dsecd/options.h"
+#include "unit/base/support.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#define PARSE(...) parse((char *[]){"dsecd", __VA_ARGS__, NULL})
+#define BOM "\xef\xbb\xbf"
+
+static struct options options;
+static dsec_error err;
+
+static int parse(char *const *argv) {
+    int argc = 0;
+    while (argv[argc]) argc++;
+    options_fini(&options);
+    return options_parse(&options, argc, argv, &err);
+}
+
+static int parse_file(const char *text) {
+    put_file("d.conf", text);
+    return PARSE("--config", "d.conf");
+}
+
+static void flags_take_either_form_and_the_last_wins(void **state) {
+    (void)state;
+    assert_works(PARSE("-h"));
+    assert_string_equal(options.state_dir, "/var/lib/dsec");
+    assert_true(options.help && !options.purge && !options.listen && options.keep_ended_s == 3600);
+    assert_works(PARSE("--state-dir", "/a", "--purge", "--state-dir=/b=c", "--keep-ended=0", "--listen", "[::1]:0"));
+    assert_string_equal(options.state_dir, "/b=c");
+    assert_true(options.purge && options.keep_ended_s == 0);
+}
+
+static void a_bad_flag_is_refused_by_name(void **state) {
+    (void)state;
+    assert_refused(PARSE("--state"), -EINVAL, "unknown option --state");
+    assert_refused(PARSE("start"), -EINVAL, "unexpected argument \"start\"");
+    assert_refused(PARSE("--join=x"), -ENOTSUP, "--join is not supported");
+    assert_refused(PARSE("--purge=no"), -EINVAL, "takes no value");
+    assert_refused(PARSE("--state-dir"), -EINVAL, "needs a value");
+    assert_refused(PARSE("--state-dir="), -EINVAL, "needs a value");
+    assert_refused(PARSE("--tls-key=k"), -EINVAL, "go together");
+    assert_refused(PARSE("--tls-key=k", "--tls-cert=c"), -EINVAL, "is for --listen");
+    char *numbers[] = {"0", "100001", "-1", "1.5", "1k", "18446744073709551617"};
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        assert_refused(PARSE("--max-sandboxes", numbers[i]), -EINVAL, "from 1 to 100000");
+    char *addresses[] = {"7070", "localhost:", "localhost:65536", "[::1]", "unix:1"};
+    for (size_t i = 0; i < COUNT_OF(addresses); i++)
+        assert_refused(PARSE("--listen", addresses[i]), -EINVAL, "not HOST:PORT");
+}
+
+static void flags_win_over_the_file_wherever_they_stand(void **state) {
+    (void)state;
+    put_file("d.conf", "max-sandboxes = 1\nkeep-ended = 2\nstate-dir = /file\n");
+    assert_works(PARSE("--max-sandboxes=8", "--config=d.conf", "--keep-ended=9"));
+    assert_true(options.max_sandboxes == 8 && options.keep_ended_s == 9);
+    assert_string_equal(options.state_dir, "/file");
+}
+
+static const char *either(const char *one, const char *other) {
+    return random_below(2) ? one : other;
+}
+
+static void a_file_means_the_same_however_it_was_saved(void **state) {
+    (void)state;
+    for (int round = 0; round < 200; round++) {
+        const char *end = either("\n", "\r\n"), *quote = either("", either("\"", "'"));
+        char text[1024], *at = stpcpy(text, either("", BOM));
+        at += sprintf(at, "%s%s", either("[dsecd]", either("", "# keep-ended = 1")), end);
+        at += sprintf(at, "%smax-sandboxes%s12%s%s", either("", "  "), either("=", " = "), either("", " ; few"), end);
+        at += sprintf(at, "%s %0*d%s%s", either("#", " ;"), (int)random_below(500), 0, end, either("", end));
+        sprintf(at, "%sstate-dir = %s/my d\xc3\xa9#1%s%s%s", either("", "\t"), quote, quote, either("", " "),
+                either("", end));
+        assert_works(parse_file(text));
+        assert_true(options.max_sandboxes == 12 && options.keep_ended_s == 3600);
+        assert_string_equal(options.state_dir, "/my d\xc3\xa9#1");
+    }
+}
+
+static void a_bad_file_is_refused_with_its_line(void **state) {
+    (void)state;
+    assert_refused(PARSE("--config=missing.conf"), -ENOENT, "missing.conf");
+    assert_refused(parse_file("# one\r\n\r\nkeep-ended = soon\r\n"), -EINVAL, "d.conf, line 3: --keep-ended: \"soon\"");
+    assert_refused(parse_file("\nkeep-ended\n"), -EINVAL, "line 2: expected NAME = VALUE");
+    assert_refused(parse_file("colour = red\nsize = 1\n"), -EINVAL, "line 1: unknown option --colour");
+    assert_refused(parse_file("[other]\nkeep-ended = 1\n"), -EINVAL, "unknown section [other]");
+    assert_refused(parse_file("purge = no\n"), -EINVAL, "can only be a flag");
+    assert_refused(parse_file("config = d.conf\n"), -EINVAL, "can only be a flag");
+    assert_refused(parse_file("state-dir = \"\"\n"), -EINVAL, "needs a value");
+    char text[6000];
+    snprintf(text, sizeof text, "state-dir = /%05000d\n", 0);
+    assert_refused(parse_file(text), -EINVAL, "longer than");
+    AUTO_FD int fd = open("utf16.conf", O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+    assert_int_equal(fd_write_all(fd, "\xff\xfe#\0\n\0", 6), 0);
+    assert_refused(PARSE("--config=utf16.conf"), -EINVAL, "save it as UTF-8");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        scratch_test(flags_take_either_form_and_the_last_wins),
+        scratch_test(a_bad_flag_is_refused_by_name),
+        scratch_test(flags_win_over_the_file_wherever_they_stand),
+        scratch_test(a_file_means_the_same_however_it_was_saved),
+        scratch_test(a_bad_file_is_refused_with_its_line),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

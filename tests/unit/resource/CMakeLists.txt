@@ -1,0 +1,1 @@
+dsec_test(test_resource_cgroup_layout SOURCES test_cgroup_layout.c LIBRARIES dsec_resource dsec_test_support)
