@@ -39,4 +39,9 @@ struct backend_ops {
                  dsec_error *err);
     /* Returns when no process of the sandbox is left, and closes link_fd. */
     int (*destroy)(struct backend *b, struct instance *instance, dsec_error *err);
+
+    /* Both or neither. A spare is the part of a start that needs no image, done ahead; `start` uses one up if it can.
+     * `add_spare` runs on a worker thread, and `spare_count` on the loop. */
+    int (*add_spare)(struct backend *b, dsec_error *err);
+    uint32_t (*spare_count)(struct backend *b);
 };

@@ -94,7 +94,7 @@ void await_teardown(struct bench *b) {
     for (uint32_t left = 1; left > 0;) {
         dsec_nodes *nodes;
         MUST(dsec_node_list(&nodes, b->client, &err));
-        left = nodes->items[0]->tearing_down;
+        left = nodes->items[0]->tearing_down + nodes->items[0]->max_spares - nodes->items[0]->spares;
         dsec_free(nodes);
         if (left > 0) pause_ms(2);
     }

@@ -3,14 +3,13 @@
 #include "backends/container/container.h"
 
 #include "backends/container/rootfs.h"
+#include "backends/container/spares.h"
 #include "base/fd.h"
 #include "base/file.h"
-#include "base/ids.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "base/random.h"
 #include "base/remove.h"
-#include "jail/jail.h"
+#include "jail/root.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -25,21 +24,20 @@
 
 #define SANDBOXES_DIR "sandboxes"
 
-/* Namespace owners are the uids just below the id map, so that none has a name inside a sandbox. */
-enum { OWNER_COUNT = 1 << 24, OWNER_FIRST = IDS_HOST_BASE - OWNER_COUNT };
 enum { DYING_PATIENCE_MS = 60000 };
 
 struct backend {
     const struct backend_host *host;
     int sandboxes_fd, platform_fd;
-    uint32_t owner_offset; /* keeps daemons on one machine apart */
     struct cgroup_root cgroups;
     struct cgroup_slots *slots;
     struct jail *jail;
+    struct spares *spares;
 };
 
 static void container_close(struct backend *b) {
-    jail_close(b->jail);
+    jail_close(b->jail); /* first, so that the spares all die at once */
+    spares_close(b->spares);
     cgroup_slots_free(b->slots);
     cgroup_root_close(&b->cgroups);
     fd_close(&b->platform_fd);
@@ -50,7 +48,6 @@ static void container_close(struct backend *b) {
 static int container_open(struct backend **out, const struct backend_host *host, dsec_error *err) {
     struct backend *b = must_new(struct backend);
     *b = (struct backend){.host = host, .sandboxes_fd = -1, .platform_fd = -1};
-    random_bytes(&b->owner_offset, sizeof b->owner_offset);
     if (directory_ensure(&b->sandboxes_fd, host->state_fd, SANDBOXES_DIR, 0700, err) < 0 ||
         rootfs_mount_platform_layer(&b->platform_fd, host->state_dir, err) < 0 ||
         cgroup_root_open(&b->cgroups, host->state_fd, host->node_id, err) < 0) {
@@ -63,24 +60,21 @@ static int container_open(struct backend **out, const struct backend_host *host,
 }
 
 static int container_purge(const struct backend_host *host, dsec_error *err) {
-    return cgroup_root_purge(host->state_fd, err) < 0 ? error_code(err)
-                                                      : remove_tree(host->state_fd, SANDBOXES_DIR, err);
+    if (cgroup_root_purge(host->state_fd, err) < 0 || remove_tree(host->state_fd, SPARES_DIR, err) < 0)
+        return error_code(err);
+    return remove_tree(host->state_fd, SANDBOXES_DIR, err);
 }
 
-/* The state directory's own path may be too long for an address. */
-static struct sockaddr_un agent_address(const struct backend *b, const char *id) {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s/agent.sock", b->sandboxes_fd, id);
-    return address;
+static int connect_to_agent(const struct backend *b, struct instance *instance) {
+    struct sockaddr_un address = agent_address(b->sandboxes_fd, instance->id);
+    AUTO_FD int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0 || connect(fd, &address, sizeof address) < 0) return -1;
+    instance->link_fd = fd_move(&fd);
+    return 0;
 }
 
 static int container_adopt(struct backend *b, struct instance *instance, dsec_error *err) {
-    struct sockaddr_un address = agent_address(b, instance->id);
-    AUTO_FD int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd >= 0 && connect(fd, &address, sizeof address) == 0) {
-        instance->link_fd = fd_move(&fd);
-        return 0;
-    }
+    if (connect_to_agent(b, instance) == 0) return 0;
     if (errno == ECONNREFUSED || errno == ENOENT || errno == EAGAIN)
         return error_set(err, -ESRCH, "the sandbox's agent has died");
     return error_errno(err, "connect to the sandbox's agent");
@@ -147,10 +141,14 @@ static int container_recover(struct backend *b, struct instance *const *adopted,
     qsort(slots, count, sizeof *slots, compare_numbers);
     qsort(ids, count, sizeof *ids, compare_ids);
     struct survivors survivors = {count, pids, slots, ids};
+    /* Slots go first, since a workload can keep its agent from dying; and again, for the leaves that agents made
+     * meanwhile. */
+    cgroup_slots_sweep(b->slots, keep_slot, &survivors, err);
     if (cgroup_root_sweep_agents(&b->cgroups, keep_agent, &survivors, err) < 0 ||
-        cgroup_slots_sweep(b->slots, keep_slot, &survivors, err) < 0 || sweep_directories(b, &survivors, err) < 0)
+        cgroup_slots_sweep(b->slots, keep_slot, &survivors, err) < 0 || sweep_directories(b, &survivors, err) < 0 ||
+        jail_open(&b->jail, b->host->program_dir, place_launcher, &b->cgroups, err) < 0)
         return error_code(err);
-    return jail_open(&b->jail, b->host->program_dir, place_launcher, &b->cgroups, err);
+    return spares_open(&b->spares, b->host->state_fd, b->slots, b->jail, err);
 }
 
 /* The link stands in for a pidfd: while it is open at the far end, the pid is still the agent's. Once it has closed,
@@ -165,6 +163,9 @@ static int kill_agent(int link_fd, dsec_error *err) {
 }
 
 static int container_destroy(struct backend *b, struct instance *instance, dsec_error *err) {
+    /* The workload goes first: it can hold the lock of a pipe that the agent is reading, and no signal ends that wait.
+     */
+    if (instance->handle) cgroup_slot_empty(b->slots, (uint32_t)instance->handle, err);
     int code = kill_agent(instance->link_fd, err);
     fd_close(&instance->link_fd);
     if (code == 0 && instance->handle)
@@ -173,42 +174,41 @@ static int container_destroy(struct backend *b, struct instance *instance, dsec_
     return code < 0 ? code : remove_tree(b->sandboxes_fd, instance->id, err);
 }
 
-static int launch(struct backend *b, struct instance *instance, const struct image *const *images, size_t image_count,
-                  dsec_error *err) {
-    AUTO_FD int dir_fd = -1;
+static int give_root(struct backend *b, struct instance *instance, const struct spare *spare,
+                     const struct image *const *images, size_t image_count, dsec_error *err) {
     AUTO_FD int root_fd = -1;
-    uint32_t slot;
-    if (directory_ensure(&dir_fd, b->sandboxes_fd, instance->id, 0700, err) < 0 ||
-        rootfs_mount(&root_fd, dir_fd, b->platform_fd, images, image_count, err) < 0 ||
-        cgroup_slot_acquire(&slot, b->slots, &instance->limits, err) < 0)
+    AUTO_FD int dir_fd = openat(b->sandboxes_fd, instance->id, O_PATH | O_CLOEXEC);
+    if (dir_fd < 0) return error_errno(err, "open the sandbox's directory");
+    uint64_t shm_bytes = shm_bytes_for(&instance->limits);
+    if (rootfs_mount(&root_fd, dir_fd, b->platform_fd, images, image_count, err) < 0 ||
+        jail_attach_root(spare->proc_fd, root_fd, shm_bytes == spare->shm_bytes ? 0 : shm_bytes, err) < 0)
         return error_code(err);
-    instance->handle = slot;
-    __attribute__((cleanup(slot_fds_fini))) struct slot_fds cgroup;
-    if (cgroup_slot_open(&cgroup, b->slots, slot, err) < 0) return error_code(err);
-
-    /* Both sockets are made first, so that nothing is left that could fail once the agent runs. */
-    struct sockaddr_un address = agent_address(b, instance->id);
-    AUTO_FD int listener_fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    instance->link_fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (listener_fd < 0 || instance->link_fd < 0 || bind(listener_fd, &address, sizeof address) < 0)
-        return error_errno(err, "make the agent's socket");
-    struct jail_plan plan = {.root_fd = root_fd,
-                             .owner_uid = OWNER_FIRST + (b->owner_offset + slot) % OWNER_COUNT,
-                             .shm_bytes = instance->limits.memory_bytes / 2,
-                             .listener_fd = listener_fd,
-                             .cgroup_fds = cgroup.fds,
-                             .cgroup_fd_count = cgroup.count};
-    if (jail_start(b->jail, &plan, err) < 0) return error_code(err);
-    return connect(instance->link_fd, &address, sizeof address) < 0 ? error_errno(err, "connect to the agent") : 0;
+    return connect_to_agent(b, instance) < 0 ? error_errno(err, "connect to the sandbox's agent") : 0;
 }
 
 static int container_start(struct backend *b, struct instance *instance, const struct image *const *images,
                            size_t image_count, dsec_error *err) {
-    int code = launch(b, instance, images, image_count, err);
-    dsec_error leftover;
-    if (code < 0 && container_destroy(b, instance, &leftover) < 0)
-        log_warning("clear away sandbox %s: %s", instance->id, leftover.message);
-    return code;
+    struct spare *spare = NULL;
+    if (spares_take(&spare, b->spares, &instance->limits, err) < 0) return error_code(err);
+    if (spare_claim(b->spares, spare, b->sandboxes_fd, instance->id, err) < 0 ||
+        give_root(b, instance, spare, images, image_count, err) < 0) {
+        spare_discard(b->spares, spare);
+        dsec_error leftover;
+        if (remove_tree(b->sandboxes_fd, instance->id, &leftover) < 0)
+            log_warning("clear away sandbox %s: %s", instance->id, leftover.message);
+        return error_code(err);
+    }
+    instance->handle = spare->slot;
+    spare_free(spare);
+    return 0;
+}
+
+static int container_add_spare(struct backend *b, dsec_error *err) {
+    return spares_add(b->spares, err);
+}
+
+static uint32_t container_spare_count(struct backend *b) {
+    return spares_count(b->spares);
 }
 
 const struct backend_ops container_backend = {
@@ -220,4 +220,6 @@ const struct backend_ops container_backend = {
     .recover = container_recover,
     .start = container_start,
     .destroy = container_destroy,
+    .add_spare = container_add_spare,
+    .spare_count = container_spare_count,
 };

@@ -115,6 +115,13 @@ static int check_writable(int root_fd, int dir_fd, dsec_error *err) {
     return error_errno(err, "make the sandbox's root writable");
 }
 
+int rootfs_make_writable_layer(int dir_fd, dsec_error *err) {
+    if (mkdirat(dir_fd, "upper", 0755) < 0 || fchownat(dir_fd, "upper", IDS_HOST_BASE, IDS_HOST_BASE, 0) < 0 ||
+        mkdirat(dir_fd, "work", 0700) < 0)
+        return error_errno(err, "make the sandbox's writable layer");
+    return 0;
+}
+
 int rootfs_mount(int *out, int dir_fd, int platform_fd, const struct image *const *images, size_t image_count,
                  dsec_error *err) {
     __attribute__((cleanup(stack_fini))) struct stack stack = {0};
@@ -127,9 +134,6 @@ int rootfs_mount(int *out, int dir_fd, int platform_fd, const struct image *cons
         used += (size_t)snprintf(lower + used, sizeof lower - used, ":%d", stack.fds[i]);
     if (used >= sizeof lower) return error_set(err, -E2BIG, "the images have too many layers");
 
-    if (mkdirat(dir_fd, "upper", 0755) < 0 || fchownat(dir_fd, "upper", IDS_HOST_BASE, IDS_HOST_BASE, 0) < 0 ||
-        mkdirat(dir_fd, "work", 0700) < 0)
-        return error_errno(err, "make the sandbox's writable layer");
     if (enter_descriptor_directory(err) < 0) return error_code(err);
     AUTO_FD int fd = mount_overlay(lower, dir_fd);
     if (fd < 0 && errno == EINVAL)

@@ -7,6 +7,7 @@
  * writing to a file copies it up, so each has its own. Mounted in the caller's mount namespace. */
 int rootfs_mount_platform_layer(int *out, const char *state_dir, dsec_error *err);
 
-/* Makes the writable directories in `dir_fd`, and returns the overlay as a detached mount. */
+int rootfs_make_writable_layer(int dir_fd, dsec_error *err);
+/* Returns the overlay, with the writable layer in `dir_fd`, as a detached mount. */
 int rootfs_mount(int *out, int dir_fd, int platform_fd, const struct image *const *images, size_t image_count,
                  dsec_error *err);

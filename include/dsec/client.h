@@ -72,7 +72,8 @@ typedef struct dsec_node {
     const char *const *backends;
     uint32_t sandboxes; /* queued, starting, running or stopping */
     uint32_t max_sandboxes;
-    uint32_t tearing_down; /* ended, and still being taken apart */
+    uint32_t tearing_down;       /* ended, and still being taken apart */
+    uint32_t spares, max_spares; /* sandboxes prepared ahead, and how many the node tries to keep */
 } dsec_node;
 
 typedef struct dsec_nodes {

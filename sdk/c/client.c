@@ -79,7 +79,9 @@ static const void *convert_node(struct arena *arena, const void *item) {
                         .backends = list_of_texts(arena, from->backends, from->n_backends),
                         .sandboxes = from->sandboxes,
                         .max_sandboxes = from->max_sandboxes,
-                        .tearing_down = from->tearing_down};
+                        .tearing_down = from->tearing_down,
+                        .spares = from->spares,
+                        .max_spares = from->max_spares};
     return node;
 }
 

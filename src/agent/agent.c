@@ -30,15 +30,27 @@ static int watch_children(dsec_error *err) {
     return 0;
 }
 
-_Noreturn void agent_run(uint64_t filter_key) {
-    static const struct link_events events = {execs_announce_main, requests_handle, channels_drop_all};
+/* So that the first command is as quick as any other. */
+static int prepare_first_leaf(dsec_error *err) {
+    struct leaf *leaf;
+    int code = leaf_acquire(&leaf, 0, err);
+    if (code < 0) return code;
+    usage_read(&(struct usage){0}, leaf);
+    leaf_release(leaf);
+    return 0;
+}
+
+int agent_prepare(uint64_t filter_key, dsec_error *err) {
+    if (getpid() != 1) return error_set(err, -EINVAL, "the agent is not the first process of its namespace");
     prctl(PR_SET_DUMPABLE, 0);
-    prctl(PR_SET_NAME, AGENT_NAME);
     spawn_prepare(filter_key);
-    dsec_error err;
-    /* The daemon sees the connection close, and fails the create. */
-    if (getpid() != 1 || watch_children(&err) < 0 || stdio_plan_prepare(&err) < 0 || shell_jobs_prepare(&err) < 0)
-        _exit(1);
+    if (watch_children(err) < 0 || stdio_plan_prepare(err) < 0 || shell_jobs_prepare(err) < 0) return error_code(err);
+    return prepare_first_leaf(err);
+}
+
+_Noreturn void agent_run(void) {
+    static const struct link_events events = {execs_announce_main, requests_handle, channels_drop_all};
+    prctl(PR_SET_NAME, AGENT_NAME);
     link_start(AGENT_FD_LISTENER, &events);
     for (;;) {
         loop_turn();

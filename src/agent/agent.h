@@ -4,6 +4,8 @@
  * other step of a start but the network namespace. */
 #pragma once
 
+#include "base/error.h"
+
 #include <stdint.h>
 
 #define AGENT_NAME "dsec-agent"
@@ -18,5 +20,7 @@ enum agent_fd {
 };
 enum { AGENT_TASKS_COUNT = 3 };
 
-/* The seccomp filter allows clone3 and unshare only with `filter_key` as their sixth argument. */
-_Noreturn void agent_run(uint64_t filter_key);
+/* Does what needs only /proc, /dev and the cgroups. The seccomp filter allows clone3 and unshare only with `filter_key`
+ * as their sixth argument. */
+int agent_prepare(uint64_t filter_key, dsec_error *err);
+_Noreturn void agent_run(void);

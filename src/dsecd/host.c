@@ -1,6 +1,7 @@
 #include "dsecd/host.h"
 
 #include "base/fd.h"
+#include "dsecd/options.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -11,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/param.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
@@ -19,6 +21,8 @@
 enum {
     SANDBOXES_DEFAULT = 16384,
     FDS_MAX = 1 << 17, /* also what workloads inherit; some programs loop over every possible descriptor */
+    SPARE_BYTES = 512 << 10,
+    SPARES_DERIVED_MAX = 2048,
     WORKERS_MAX = 64,
 };
 
@@ -70,13 +74,29 @@ int host_fit_sandboxes(uint32_t *out, uint64_t wanted, dsec_error *err) {
     return 0;
 }
 
+int host_fit_spares(uint32_t *out, uint64_t wanted, dsec_error *err) {
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    /* Each takes a descriptor, out of the fifth that sandboxes leave. */
+    uint64_t room = limit.rlim_cur / 16;
+    if (wanted != SPARES_DERIVED && wanted > room)
+        return error_set(err, -EMFILE,
+                         "--spares %" PRIu64 " needs a higher limit on open files; %" PRIu64 " allows %" PRIu64, wanted,
+                         (uint64_t)limit.rlim_cur, room);
+    uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    *out =
+        (uint32_t)(wanted != SPARES_DERIVED ? wanted : MIN(MIN(memory / 100 / SPARE_BYTES, SPARES_DERIVED_MAX), room));
+    return 0;
+}
+
 uint32_t host_size_workers(void) {
     cpu_set_t cpus;
     int cores = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : WORKERS_MAX;
     /* Each spends about half of its time waiting for the launcher's child or for RCU. */
     int workers = cores < 2 ? 4 : cores > WORKERS_MAX / 2 ? WORKERS_MAX : 2 * cores;
     char threads[16];
-    snprintf(threads, sizeof threads, "%d", 2 * workers + 3); /* starts, teardowns, and records and images */
+    snprintf(threads, sizeof threads, "%d",
+             2 * workers + workers / 2 + 3); /* starts, teardowns, spares; records, images */
     setenv("UV_THREADPOOL_SIZE", threads, 1);
     return (uint32_t)workers;
 }

@@ -10,6 +10,8 @@
 int host_enter(dsec_error *err);
 /* Raises the descriptor limit, and lowers or checks the number of sandboxes to fit it. 0 asks for the default. */
 int host_fit_sandboxes(uint32_t *out, uint64_t wanted, dsec_error *err);
+/* After host_fit_sandboxes. SPARES_DERIVED asks for the default. */
+int host_fit_spares(uint32_t *out, uint64_t wanted, dsec_error *err);
 /* Sizes libuv's thread pool, and returns how many sandboxes should start at once. */
 uint32_t host_size_workers(void);
 int host_program_dir(char out[PATH_MAX], dsec_error *err);

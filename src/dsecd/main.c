@@ -89,7 +89,7 @@ static int run_in(const struct state_dir *state, const struct options *options, 
     node.workers = host_size_workers();
     if (host_program_dir(program_dir, err) < 0 ||
         host_fit_sandboxes(&node.max_sandboxes, options->max_sandboxes, err) < 0 ||
-        images_open(&host.images, state->path, err) < 0)
+        host_fit_spares(&node.spares, options->spares, err) < 0 || images_open(&host.images, state->path, err) < 0)
         return error_code(err);
     int code = run_node(&node, options, state, err);
     images_close(host.images);

@@ -27,6 +27,8 @@ static const struct setting {
     {"tls-key", "FILE", TEXT, offsetof(struct options, tls_key), "its PEM private key"},
     {"max-sandboxes", "N", NUMBER, offsetof(struct options, max_sandboxes),
      "refuse creates beyond this many, queued ones included (16384, or as descriptors allow)", 1, 100000},
+    {"spares", "N", NUMBER, offsetof(struct options, spares),
+     "sandboxes to keep prepared for bursts (as many as fit in 1% of memory)", 0, 4096},
     {"keep-ended", "SECONDS", NUMBER, offsetof(struct options, keep_ended_s),
      "how long an ended sandbox can be inspected (3600)", 0, 30 * 24 * 3600},
     {"config", "FILE", TEXT, offsetof(struct options, config), "read the settings above from NAME = VALUE lines"},
@@ -144,7 +146,7 @@ static int check(const struct options *options, dsec_error *err) {
 }
 
 int options_parse(struct options *out, int argc, char *const *argv, dsec_error *err) {
-    *out = (struct options){.state_dir = must_strdup("/var/lib/dsec"), .keep_ended_s = 3600};
+    *out = (struct options){.state_dir = must_strdup("/var/lib/dsec"), .spares = SPARES_DERIVED, .keep_ended_s = 3600};
     if (read_flags(out, argc, argv, err) < 0) return error_code(err);
     if (out->config && (read_config(out, err) < 0 || read_flags(out, argc, argv, err) < 0)) return error_code(err);
     return check(out, err);

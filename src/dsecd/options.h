@@ -7,9 +7,12 @@
 #include <stdint.h>
 #include <stdio.h>
 
+#define SPARES_DERIVED UINT64_MAX
+
 struct options {
     char *state_dir, *config, *listen, *tls_cert, *tls_key, *socket_owner; /* NULL where not given */
     uint64_t max_sandboxes;                                                /* 0 to derive it */
+    uint64_t spares;                                                       /* SPARES_DERIVED unless given */
     uint64_t keep_ended_s;
     bool purge, help, version;
 };

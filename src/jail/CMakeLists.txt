@@ -1,4 +1,4 @@
-dsec_library(dsec_jail jail.c)
+dsec_library(dsec_jail jail.c root.c)
 target_link_libraries(dsec_jail PUBLIC dsec_base Threads::Threads)
 
 find_library(SECCOMP_STATIC libseccomp.a REQUIRED)

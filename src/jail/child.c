@@ -14,6 +14,7 @@
 #include <inttypes.h>
 #include <linux/securebits.h>
 #include <net/if.h>
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -48,17 +49,6 @@ static int mount_keyed(const struct child *c, const char *source, const char *ta
                        unsigned long flags, const char *options, dsec_error *err) {
     if (syscall(SYS_mount, source, target, type, flags, options, c->plan->key) == 0) return 0;
     return error_errno(err, "mount /%s", target);
-}
-
-/* The new root goes on top of the launcher's, which is all but empty, and is entered by chroot: pivot_root would walk
- * every thread on the host. Since ".." at the top of a mount on "/" leads back to that mount, there is no way out. */
-static int attach_root(struct child *c, dsec_error *err) {
-    int root_fd = c->plan->fds[LAUNCH_FD_ROOT];
-    if (syscall(SYS_move_mount, root_fd, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH, c->plan->key) < 0 ||
-        fchdir(root_fd) < 0)
-        return error_errno(err, "attach the root");
-    if (mount_keyed(c, "/sys", "sys", NULL, MS_MOVE, NULL, err) < 0) return error_code(err);
-    return chroot(".") < 0 ? error_errno(err, "enter the root") : 0;
 }
 
 static int fill_dev(dsec_error *err) {
@@ -160,19 +150,35 @@ static int become_root_inside(struct child *c, dsec_error *err) {
 
 /* This process's memory still belongs to the host's user namespace. So, once it is non-dumpable, no capability inside
  * can trace it, and its files in /proc are the real root's. */
-static int become_agent(struct child *c, dsec_error *err) {
+static int prepare_agent(struct child *c, dsec_error *err) {
     const struct child_plan *plan = c->plan;
     int fds[AGENT_FD_LISTENER + FD_PASS_MAX + 1] = {plan->null_fd, plan->null_fd, plan->null_fd};
     size_t count = AGENT_FD_LISTENER;
     for (size_t i = LAUNCH_FD_LISTENER; i < plan->fd_count; i++) fds[count++] = plan->fds[i];
     /* Held only so that /sys/class/net outlasts the launcher. */
     fds[count++] = plan->sysfs_network_fd;
-    /* This closes the report, which tells the daemon that all is well. */
+    fds[count++] = c->report_fd;
     if (fd_keep_only(fds, count) < 0) return error_errno(err, "arrange descriptors");
+    c->report_fd = (int)count - 1;
     signal(SIGCHLD, SIG_DFL);
     umask(022);
     strncpy(plan->title, AGENT_NAME, strlen(plan->title));
-    agent_run(plan->key);
+    return agent_prepare(plan->key, err);
+}
+
+/* Until the daemon connects, having put the root on top of ours, this is no sandbox and dies with the launcher.
+ *
+ * The root is entered by chroot, because pivot_root would walk every thread on the host. ".." at "/" leads to the top
+ * of what is mounted there, which is both the way in and the reason why there is no way out. */
+static int await_root(struct child *c, dsec_error *err) {
+    prctl(PR_SET_NAME, JAIL_SPARE_NAME);
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || fd_send(c->report_fd, &(dsec_error){0}, sizeof *err, NULL, 0) < 0)
+        return error_errno(err, "report");
+    fd_close(&c->report_fd);
+    if (fd_await(AGENT_FD_LISTENER, POLLIN, -1) < 0 || prctl(PR_SET_PDEATHSIG, 0) < 0 || chroot("/..") < 0 ||
+        chdir("/") < 0)
+        return error_errno(err, "enter the root");
+    agent_run();
 }
 
 /* What is made from here on belongs to the sandbox's root. Capabilities stay, until the user namespace resets this. */
@@ -187,8 +193,8 @@ static int act_for_root_inside(struct child *c, dsec_error *err) {
 
 _Noreturn void child_run(const struct child_plan *plan) {
     static int (*const steps[])(struct child *, dsec_error *) = {
-        attach_root,           mount_proc,    act_for_root_inside,   mount_dev,          make_user_namespace,
-        make_other_namespaces, await_id_maps, open_network_to_users, become_root_inside, become_agent};
+        mount_proc,    act_for_root_inside,   mount_dev,          make_user_namespace, make_other_namespaces,
+        await_id_maps, open_network_to_users, become_root_inside, prepare_agent,       await_root};
     struct child c = {plan, plan->fds[LAUNCH_FD_REPORT], -1};
     dsec_error err;
     for (size_t i = 0; i < COUNT_OF(steps); i++)

@@ -63,17 +63,18 @@ static const char allowed[] =
     "msgctl msgget msgrcv msgsnd semctl semget semop semtimedop semtimedop_time64 shmat shmctl shmdt shmget "
     "accept accept4 bind connect getpeername getsockname getsockopt listen recv recvfrom recvmmsg recvmmsg_time64 "
     "recvmsg "
-    "send sendmmsg sendmsg sendto setsockopt shutdown socketpair";
+    "send sendmmsg sendmsg sendto setsockopt shutdown";
 
 /* Programs expect EPERM from these, as under Docker. */
 static const char forbidden[] =
     "acct add_key bpf clock_settime clock_settime64 delete_module fanotify_init finit_module fsconfig fsmount fsopen "
     "fspick init_module io_uring_enter io_uring_register io_uring_setup ioperm iopl kcmp kexec_file_load kexec_load "
-    "keyctl mbind migrate_pages move_pages open_by_handle_at open_tree perf_event_open pidfd_getfd pivot_root "
+    "keyctl mbind migrate_pages mount_setattr move_mount move_pages open_by_handle_at open_tree perf_event_open "
+    "pidfd_getfd pivot_root "
     "process_madvise quotactl reboot request_key set_mempolicy setdomainname setns settimeofday swapoff swapon syslog "
     "umount umount2 userfaultfd vhangup";
 
-static const char keyed[] = "mount mount_setattr move_mount sethostname unshare";
+static const char keyed[] = "mount sethostname unshare";
 
 /* Others, AF_VSOCK above all, reach past the network namespace or load kernel modules. */
 static const unsigned socket_families[] = {AF_UNIX, AF_INET, AF_INET6, AF_NETLINK, AF_PACKET};
@@ -112,7 +113,7 @@ static void add_native_rules(struct builder *b, uint64_t key) {
     /* Its flags are in memory, where no filter can see them. On ENOSYS libc uses clone. */
     add(b, SCMP_ACT_ALLOW, "clone3", &SCMP_A5(SCMP_CMP_EQ, key));
     for (size_t i = 0; i < COUNT_OF(socket_families); i++)
-        add(b, SCMP_ACT_ALLOW, "socket", &SCMP_A0(SCMP_CMP_EQ, socket_families[i]));
+        add(b, SCMP_ACT_ALLOW, "socket socketpair", &SCMP_A0(SCMP_CMP_EQ, socket_families[i]));
 }
 
 static struct builder begin(void) {

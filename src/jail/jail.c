@@ -83,7 +83,7 @@ void jail_close(struct jail *jail) {
 
 static int submit(struct jail *jail, const struct jail_plan *plan, int report_fd, dsec_error *err) {
     struct launch_request request = {.shm_bytes = plan->shm_bytes, .owner_uid = plan->owner_uid};
-    int fds[FD_PASS_MAX] = {report_fd, plan->root_fd, plan->listener_fd};
+    int fds[FD_PASS_MAX] = {report_fd, plan->listener_fd};
     size_t count = LAUNCH_FD_LISTENER + 1 + plan->cgroup_fd_count;
     assert(count <= FD_PASS_MAX);
     memcpy(&fds[LAUNCH_FD_LISTENER + 1], plan->cgroup_fds, plan->cgroup_fd_count * sizeof *fds);
@@ -109,10 +109,11 @@ static int map_and_release(int proc_fd, int report_fd, dsec_error *err) {
     fd_send(report_fd, "", 1, NULL, 0);
     int code = receive_report(NULL, report_fd, err);
     /* Its report comes after the reset that our unread byte causes. */
-    return code == -ECONNRESET && receive_report(NULL, report_fd, err) <= 0 ? error_code(err) : code;
+    if (code == -ECONNRESET) code = receive_report(NULL, report_fd, err);
+    return code == 0 ? error_set(err, -EIO, "the sandbox's first process died as it started") : code;
 }
 
-int jail_start(struct jail *jail, const struct jail_plan *plan, dsec_error *err) {
+int jail_prepare(int *out, struct jail *jail, const struct jail_plan *plan, dsec_error *err) {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0) return error_errno(err, "make a socket");
     AUTO_FD int report_fd = ends[0];
@@ -122,7 +123,10 @@ int jail_start(struct jail *jail, const struct jail_plan *plan, dsec_error *err)
     if (code == 0) code = receive_report(&proc_fd, report_fd, err);
     if (code < 0) return code;
     if (code == 0) return error_set(err, -EIO, "the launcher died while starting the sandbox");
-    code = map_and_release(proc_fd, report_fd, err);
-    if (code < 0) pidfd_send_signal(proc_fd, SIGKILL, NULL, 0);
-    return code < 0 ? code : 0;
+    if (map_and_release(proc_fd, report_fd, err) < 0) {
+        pidfd_send_signal(proc_fd, SIGKILL, NULL, 0);
+        return error_code(err);
+    }
+    *out = fd_move(&proc_fd);
+    return 0;
 }

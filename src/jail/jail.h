@@ -9,7 +9,6 @@
 struct jail;
 
 struct jail_plan {
-    int root_fd;        /* a detached mount that has /proc, /sys and /dev to mount on */
     uid_t owner_uid;    /* of the user namespace; the kernel keeps several quotas by it */
     uint64_t shm_bytes; /* the size of /dev and /dev/shm together */
     int listener_fd;    /* bound; the agent listens on it, so that those who connect learn its pid */
@@ -23,5 +22,7 @@ int jail_open(struct jail **out, const char *program_dir, int (*place)(void *con
               void *context, dsec_error *err);
 void jail_close(struct jail *jail);
 
-/* Returns once the agent runs. After a failure, no process is left. A launcher that died is replaced. */
-int jail_start(struct jail *jail, const struct jail_plan *plan, dsec_error *err);
+/* Makes everything but the root. `out` gets the waiting process's directory in /proc, through which it can be
+ * signalled. The process dies with the launcher, until the first connection to its listener makes it an agent.
+ * After a failure, no process is left. A launcher that died is replaced. */
+int jail_prepare(int *out, struct jail *jail, const struct jail_plan *plan, dsec_error *err);

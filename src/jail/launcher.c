@@ -1,6 +1,7 @@
 /* dsec-launcher: clones containers for the daemon, which is too large to fork cheaply. It has one thread, a few pages
  * of memory and two mounts, since each clone copies all three. It never waits for a child, so several start at once. */
 #include "base/fd.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/random.h"
 #include "jail/child.h"
@@ -28,7 +29,7 @@ static int enter_bare_root(struct child_plan *plan, dsec_error *err) {
     if (plan->sysfs_network_fd < 0 || plan->null_fd < 0) return error_errno(err, "open /proc and /dev");
     if (loopback_up(err) < 0) return error_code(err);
     if (mount("tmpfs", "/proc", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755") < 0 || chdir("/proc") < 0 ||
-        mkdir("sys", 0755) < 0 ||
+        mkdir("proc", 0755) < 0 || mkdir("dev", 0755) < 0 || mkdir("sys", 0755) < 0 ||
         mount("sysfs", "sys", "sysfs", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
         return error_errno(err, "mount a bare root");
     if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0 ||
@@ -48,6 +49,8 @@ static int set_up(struct child_plan *plan, dsec_error *err) {
     for (int number = __SIGRTMIN; number < SIGRTMIN; number++)
         syscall(SYS_rt_sigaction, number, default_action, NULL, 8);
     signal(SIGCHLD, SIG_IGN);
+    /* When the node runs out of memory, sandboxes go before the daemon does. A tenth of memory is the handicap. */
+    file_set(AT_FDCWD, "/proc/self/oom_score_adj", "100", NULL);
     if (enter_bare_root(plan, err) < 0 || filter_load(plan->key, err) < 0) return error_code(err);
     malloc_trim(0);
     return 0;

@@ -66,6 +66,8 @@ static int open_parts(struct node *node, dsec_error *err) {
         struct node_backend *backend = &node->backends[node->backend_count];
         backend->ops = *ops;
         if ((*ops)->open(&backend->state, host, err) < 0) return error_code(err);
+        backend->refill = (struct refill){node->loop, *ops, backend->state,
+                                          (*ops)->add_spare ? node->options.spares : 0, node->options.workers / 2};
         node->backend_names[node->backend_count++] = (*ops)->name;
     }
     return node_recover(node, err);
@@ -82,12 +84,14 @@ int node_open(struct node **out, uv_loop_t *loop, const struct node_options *opt
         node_close(node);
         return error_code(err);
     }
+    start_more(node);
     *out = node;
     return 0;
 }
 
 void node_quiesce(struct node *node) {
     node->quiescent = true;
+    start_more(node);
 }
 
 void node_close(struct node *node) {
@@ -119,6 +123,10 @@ void node_describe(Dsec__V1__Node *out, const struct node *node) {
     out->sandboxes = node->live_count;
     out->max_sandboxes = node->options.max_sandboxes;
     out->tearing_down = node->destroy_queue_count + node->destroying_count;
+    for (size_t i = 0; i < node->backend_count; i++) {
+        out->spares += refill_count(&node->backends[i].refill);
+        out->max_spares += node->backends[i].refill.wanted;
+    }
 }
 
 int node_find(struct sandbox **out, const struct node *node, const char *id, dsec_error *err) {

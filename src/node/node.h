@@ -15,7 +15,7 @@ struct sandbox;
 struct node_options {
     const struct backend_host *host;           /* borrowed until node_close */
     const struct backend_ops *const *backends; /* ended by NULL */
-    uint32_t max_sandboxes;
+    uint32_t max_sandboxes, spares;
     uint32_t workers; /* how many sandboxes start at once, and how many are taken apart at once */
     uint64_t keep_ended_ms;
 };

@@ -3,6 +3,7 @@
 
 #include "node/node.h"
 #include "node/records.h"
+#include "node/refill.h"
 #include "node/spec.h"
 
 #include <uthash.h>
@@ -12,6 +13,7 @@ enum { BACKENDS_MAX = 4, BOOT_ID_SIZE = 40, SANDBOX_ID_DIGITS = NODE_ID_DIGITS +
 struct node_backend {
     const struct backend_ops *ops;
     struct backend *state;
+    struct refill refill;
 };
 
 /* An idempotency key, and the sandboxes of the request that used it. It lasts as long as any of them is kept. */

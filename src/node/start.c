@@ -169,6 +169,8 @@ void start_more(struct node *node) {
         sandbox_ref(s);
         uv_queue_work(node->loop, &start->work, start_instance, on_instance_started);
     }
+    bool busy = node->quiescent || node->start_queue || node->starting_count > 0;
+    for (size_t i = 0; i < node->backend_count; i++) refill_set_paused(&node->backends[i].refill, busy);
 }
 
 void start_enqueue(struct sandbox *s) {

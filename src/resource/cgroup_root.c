@@ -8,6 +8,7 @@
 #include "base/text.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -151,6 +152,19 @@ static int choose(struct cgroup_layout *out, struct anchor *anchor, int state_fd
     return choose_new(out, anchor, node_id, err) < 0 ? error_code(err) : save_record(out, state_fd, err);
 }
 
+static uint64_t kernel_limit(const char *path) {
+    char text[32];
+    return file_read(text, sizeof text, AT_FDCWD, path, NULL) > 0 ? text_statistic(text, "") : UINT32_MAX;
+}
+
+/* However many sandboxes fork to their own limits, the daemon and the rest of the machine keep an eighth. */
+static int reserve_pids(int root_fd, dsec_error *err) {
+    uint64_t pids = kernel_limit("/proc/sys/kernel/pid_max"), threads = kernel_limit("/proc/sys/kernel/threads-max");
+    char text[24];
+    snprintf(text, sizeof text, "%" PRIu64, (pids < threads ? pids : threads) / 8 * 7);
+    return file_set(root_fd, "pids.max", text, err);
+}
+
 static int set_up(struct cgroup_root *root, int h, const char *path, dsec_error *err) {
     AUTO_FD int fd = -1;
     AUTO_FD int agents_fd = -1;
@@ -165,6 +179,7 @@ static int set_up(struct cgroup_root *root, int h, const char *path, dsec_error 
     /* All agents together weigh as much as a hundred sandboxes, so busy ones cannot keep them from answering. */
     if (!root->v1 && file_set(agents_fd, "cpu.weight", "10000", err) < 0) return error_code(err);
     if (h == HIERARCHY_CPU && file_set(agents_fd, "cpu.shares", "102400", err) < 0) return error_code(err);
+    if ((!root->v1 || h == HIERARCHY_PIDS) && reserve_pids(fd, err) < 0) return error_code(err);
     root->fds[h] = open_tree(fd, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
     return root->fds[h] < 0 ? error_errno(err, "bind cgroup %s", path) : 0;
 }

@@ -78,9 +78,6 @@ static int set_limits(const struct cgroup_root *root, uint32_t slot, const struc
     if (code == 0 && old->millicpus != to->millicpus)
         code = set(root, HIERARCHY_CPU, slot, root->v1 ? "cpu.cfs_quota_us" : "cpu.max",
                    to->millicpus ? (int64_t)to->millicpus * CPU_PERIOD_US / 1000 : -1, err);
-    /* The agent reads the peak to tell whose limit an OOM kill came from. */
-    if (code == 0 && root->v1 && old->memory_bytes)
-        code = set(root, HIERARCHY_MEMORY, slot, "memory.max_usage_in_bytes", 0, err);
     return code;
 }
 
@@ -138,6 +135,9 @@ static int prepare(const struct cgroup_root *root, const struct spare *spare, co
                    dsec_error *err) {
     int code = spare->limits.memory_bytes ? 0 : make(root, spare->slot, err);
     if (code == 0) code = set_limits(root, spare->slot, &spare->limits, limits, err);
+    /* The agent reads the peak to tell whose limit an OOM kill came from. */
+    if (code == 0 && root->v1 && spare->limits.memory_bytes)
+        code = set(root, HIERARCHY_MEMORY, spare->slot, "memory.max_usage_in_bytes", 0, err);
     if (code < 0) destroy(root, spare->slot, &(dsec_error){0});
     return code;
 }
@@ -153,6 +153,15 @@ int cgroup_slot_acquire(uint32_t *out, struct cgroup_slots *slots, const struct 
         /* A used slot can refuse a lower memory limit, for what it is still charged with. */
         if (code == 0 || !reused) return code;
     }
+}
+
+int cgroup_slot_change(const struct cgroup_slots *slots, uint32_t slot, const struct limits *from,
+                       const struct limits *to, dsec_error *err) {
+    return set_limits(slots->root, slot, from, to, err);
+}
+
+int cgroup_slot_empty(const struct cgroup_slots *slots, uint32_t slot, dsec_error *err) {
+    return cgroup_empty(slots->root->fds[HIERARCHY_UNIFIED], path_of(slot, "").text, err);
 }
 
 int cgroup_slot_open(struct slot_fds *out, const struct cgroup_slots *slots, uint32_t slot, dsec_error *err) {
@@ -177,7 +186,7 @@ int cgroup_slot_release(struct cgroup_slots *slots, uint32_t slot, const struct 
     if (cgroup_empty(unified_fd, name.text, err) < 0 || cgroup_remove_children(unified_fd, name.text, err) < 0)
         return error_code(err);
     pthread_mutex_lock(&slots->lock);
-    bool kept = slots->spare_count < SPARES_MAX;
+    bool kept = limits && slots->spare_count < SPARES_MAX;
     if (kept) slots->spares[slots->spare_count++] = (struct spare){slot, *limits};
     pthread_mutex_unlock(&slots->lock);
     return kept ? 0 : destroy(slots->root, slot, err);

@@ -6,6 +6,9 @@
 
 #include <stdint.h>
 
+#define LIMIT_MEMORY_DEFAULT (UINT64_C(2) << 30)
+enum { LIMIT_PROCESSES_DEFAULT = 1024 };
+
 struct limits {
     uint64_t memory_bytes;
     uint32_t millicpus; /* 0 for no ceiling */
@@ -30,8 +33,13 @@ int cgroup_slots_sweep(struct cgroup_slots *slots, bool (*keep)(uint32_t slot, v
                        dsec_error *err);
 
 int cgroup_slot_acquire(uint32_t *out, struct cgroup_slots *slots, const struct limits *limits, dsec_error *err);
+/* For a slot that no process has entered yet. After a failure it can only be discarded. */
+int cgroup_slot_change(const struct cgroup_slots *slots, uint32_t slot, const struct limits *from,
+                       const struct limits *to, dsec_error *err);
 /* `out` needs slot_fds_fini even after a failure. */
 int cgroup_slot_open(struct slot_fds *out, const struct cgroup_slots *slots, uint32_t slot, dsec_error *err);
 void slot_fds_fini(struct slot_fds *fds);
-/* Kills what is left in it. `limits` are those that it was acquired with. */
+/* Kills its processes, and waits for them to go. */
+int cgroup_slot_empty(const struct cgroup_slots *slots, uint32_t slot, dsec_error *err);
+/* Empties it too. `limits` are its present ones, or NULL to remove it instead of keeping it for reuse. */
 int cgroup_slot_release(struct cgroup_slots *slots, uint32_t slot, const struct limits *limits, dsec_error *err);

@@ -17,6 +17,8 @@ from harness.client import Client
 from harness.settings import BUILD, MIB, eventually, scaled
 
 DSECD, DSEC = BUILD / "bin/dsecd", BUILD / "bin/dsec"
+# Few, so that tests start sandboxes both from spares and from nothing.
+SPARES = 2
 CRASH_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|runtime error:|Assertion .* failed")
 
 
@@ -34,6 +36,10 @@ def dsecd(*arguments, **options):
 def _link_if_large(source, destination):
     same_disk = os.stat(source).st_dev == os.stat(os.path.dirname(destination)).st_dev
     (os.link if same_disk and os.path.getsize(source) > MIB else shutil.copy2)(source, destination)
+
+
+def _is_init(process):
+    return host.status(process.pid).get("NSpid", [])[1:][-1:] == ["1"]
 
 
 class Daemon:
@@ -67,7 +73,7 @@ class Daemon:
         """Returns once the health check answers. `options` go to Popen."""
         with open(self.log_path, "ab") as log:
             self.process = subprocess.Popen(
-                [DSECD, "--state-dir", self.state, *self.flags],
+                [DSECD, "--state-dir", self.state, "--spares", str(SPARES), *self.flags],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -125,12 +131,16 @@ class Daemon:
         """Starts the CLI and returns its Popen."""
         return subprocess.Popen([DSEC, *arguments], **{"env": self.env, "stdin": subprocess.DEVNULL, **options})
 
+    def await_spares(self):
+        eventually(lambda: (node := self.client.node()).spares == node.max_spares, "the spares to be made", 60)
+
     def descriptors(self):
         return len(os.listdir(f"/proc/{self.pid}/fd"))
 
     @contextlib.contextmanager
     def leaking_nothing(self):
         """After the block, the daemon must come back to the descriptors that it had."""
+        self.await_spares()
         before = self.descriptors()
         yield
         eventually(lambda: self.descriptors() <= before, lambda: f"{self.descriptors()} descriptors to be {before}")
@@ -149,7 +159,10 @@ class Daemon:
 
     def agents(self):
         """PID 1 of each sandbox."""
-        return [process for process in self.processes() if host.status(process.pid).get("NSpid", [])[1:][-1:] == ["1"]]
+        return [process for process in self.processes() if process.name == "dsec-agent" and _is_init(process)]
+
+    def spares(self):
+        return [process for process in self.processes() if process.name == "dsec-spare"]
 
     def workload(self):
         return [process for process in self.processes() if "/work-" in process.cgroups]
@@ -173,7 +186,8 @@ class Daemon:
     def await_purged(self):
         def remains():
             cgroups = host.cgroups_named(f"dsec-{self.node_id}") if self.node_id else []
-            return self._sandbox_remains() + self.processes() + cgroups + host.loop_devices(f"{self.state}/")
+            disk = list(self.state.glob("spares/*")) + host.loop_devices(f"{self.state}/")
+            return self._sandbox_remains() + self.processes() + cgroups + disk
 
         eventually(lambda: not remains(), lambda: f"--purge to remove: {remains()}")
 

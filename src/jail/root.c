@@ -1,0 +1,57 @@
+#include "jail/root.h"
+
+#include "base/fd.h"
+#include "base/log.h"
+#include "base/memory.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+/* Where this thread belongs. Entering a mount namespace also changes the root and the working directory. */
+struct home {
+    int namespace_fd, root_fd, cwd_fd;
+};
+
+static void home_fini(struct home *home) {
+    fd_close(&home->namespace_fd);
+    fd_close(&home->root_fd);
+    fd_close(&home->cwd_fd);
+}
+
+static void go_home(const struct home *home) {
+    if (setns(home->namespace_fd, CLONE_NEWNS) == 0 && fchdir(home->root_fd) == 0 && chroot(".") == 0 &&
+        fchdir(home->cwd_fd) == 0)
+        return;
+    /* This thread would go on to resolve the daemon's paths inside a sandbox. Sandboxes outlive the daemon. */
+    log_error("cannot leave a sandbox's mount namespace");
+    abort();
+}
+
+static int mount_over_bare_root(int root_fd, uint64_t shm_bytes, dsec_error *err) {
+    static const char *const prepared[] = {"proc", "sys", "dev"};
+    char size[32];
+    snprintf(size, sizeof size, "size=%" PRIu64, shm_bytes);
+    if (shm_bytes && mount(NULL, "dev", NULL, MS_REMOUNT | MS_NOSUID, size) < 0) return error_errno(err, "size /dev");
+    if (move_mount(root_fd, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) < 0) return error_errno(err, "attach the root");
+    for (size_t i = 0; i < COUNT_OF(prepared); i++)
+        if (move_mount(AT_FDCWD, prepared[i], root_fd, prepared[i], 0) < 0)
+            return error_errno(err, "mount /%s", prepared[i]);
+    return 0;
+}
+
+int jail_attach_root(int proc_fd, int root_fd, uint64_t shm_bytes, dsec_error *err) {
+    __attribute__((cleanup(home_fini))) struct home home = {open("/proc/thread-self/ns/mnt", O_RDONLY | O_CLOEXEC),
+                                                            open("/", O_PATH | O_CLOEXEC),
+                                                            open(".", O_PATH | O_CLOEXEC)};
+    AUTO_FD int jail_fd = openat(proc_fd, "ns/mnt", O_RDONLY | O_CLOEXEC);
+    if (home.namespace_fd < 0 || home.root_fd < 0 || home.cwd_fd < 0 || jail_fd < 0 || unshare(CLONE_FS) < 0 ||
+        setns(jail_fd, CLONE_NEWNS) < 0)
+        return error_errno(err, "enter the sandbox's mount namespace");
+    int code = mount_over_bare_root(root_fd, shm_bytes, err);
+    go_home(&home);
+    return code;
+}
