@@ -83,7 +83,8 @@ static int read_flags(struct options *options, int argc, char *const *argv, dsec
         size_t length = strcspn(word += 2, "=");
         const struct setting *s;
         if (find_setting(&s, word, length, err) < 0) return error_code(err);
-        const char *value = word[length] ? word + length + 1 : s->kind != SWITCH && i + 1 < argc ? argv[++i] : NULL;
+        bool value_follows = s->kind != SWITCH && i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0;
+        const char *value = word[length] ? word + length + 1 : value_follows ? argv[++i] : NULL;
         if (assign(options, s, value, err) < 0) return error_code(err);
     }
     return 0;
@@ -92,6 +93,7 @@ static int read_flags(struct options *options, int argc, char *const *argv, dsec
 struct config {
     struct options *options;
     char *rest;
+    int line;
     dsec_error failure;
 };
 
@@ -100,10 +102,24 @@ static char *next_line(char *out, int size, void *context) {
     struct config *config = context;
     const char *line = config->failure.code ? NULL : strsep(&config->rest, "\n");
     if (!line) return NULL;
+    if (++config->line == 1 && strncmp(line, "\xef\xbb\xbf", 3) == 0) line += 3;
     line += strspn(line, " \t");
     if (text_copy(out, (size_t)size, line) || *line == '#' || *line == ';') return out;
     error_describe(&config->failure, -E2BIG, "a line is longer than %d bytes", size - 1);
     return NULL;
+}
+
+/* Without its quotes, or the "#" comment that inih leaves on it. NULL if the quotes do not enclose it. */
+static char *bare_value(const char *value) {
+    if (*value == '"' || *value == '\'') {
+        const char *close = strchr(value + 1, *value);
+        if (!close || !strchr("#", close[1 + strspn(close + 1, " \t")])) return NULL;
+        return must_copy(value + 1, (size_t)(close - value - 1));
+    }
+    size_t length = 0;
+    for (size_t gap; value[length]; length++)
+        if ((gap = strspn(value + length, " \t")) && value[length + gap] == '#') break;
+    return must_copy(value, length);
 }
 
 static int on_config_value(void *context, const char *section, const char *name, const char *value) {
@@ -114,9 +130,8 @@ static int on_config_value(void *context, const char *section, const char *name,
     if (find_setting(&s, name, strlen(name), err) < 0) return 0;
     if (s->kind == SWITCH || s->offset == offsetof(struct options, config))
         return !error_set(err, -EINVAL, "%s can only be a flag", name);
-    size_t length = strlen(value);
-    bool quoted = length >= 2 && strchr("\"'", *value) && value[length - 1] == *value;
-    AUTO_FREE char *bare = must_copy(value + quoted, length - 2 * (size_t)quoted);
+    AUTO_FREE char *bare = bare_value(value);
+    if (!bare) return !error_set(err, -EINVAL, "%s has unmatched quotes; \" ;\" starts a comment even in them", name);
     return assign(config->options, s, bare, err) == 0;
 }
 
@@ -131,7 +146,7 @@ static int read_config(struct options *options, dsec_error *err) {
     if (line == 0 && !config.failure.code) return 0;
     if (line == 0) return error_set(err, -EINVAL, "%s: %s", options->config, config.failure.message);
     return error_set(err, -EINVAL, "%s, line %d: %s", options->config, line,
-                     config.failure.code ? config.failure.message : "expected NAME = VALUE");
+                     config.failure.code && line == config.line ? config.failure.message : "expected NAME = VALUE");
 }
 
 static int check(const struct options *options, dsec_error *err) {
@@ -140,7 +155,7 @@ static int check(const struct options *options, dsec_error *err) {
     const char *colon = options->listen ? strrchr(options->listen, ':') : NULL;
     uint64_t port;
     if (options->listen &&
-        (!colon || !text_to_number(&port, colon + 1, UINT16_MAX) || strncmp(options->listen, "unix", 4) == 0))
+        (!colon || !text_to_number(&port, colon + 1, UINT16_MAX) || strncmp(options->listen, "unix:", 5) == 0))
         return error_set(err, -EINVAL, "--listen: \"%.100s\" is not HOST:PORT", options->listen);
     return 0;
 }

@@ -58,10 +58,12 @@ def test_a_setuid_file_made_inside_is_out_of_other_users_reach(daemon, sandbox):
 
 
 def test_sandboxes_share_no_namespace(client):
-    first, second = (
-        sandbox.out("readlink /proc/self/ns/{user,mnt,pid,net,ipc,uts,cgroup}") for sandbox in client.create_many(2)
-    )
-    assert len({*first.split(), *second.split()}) == 14
+    # Each command stays alive, or the number of its cgroup namespace could be used again.
+    command = "readlink /proc/self/ns/{user,mnt,pid,net,ipc,uts,cgroup}; echo listed; sleep 600"
+    running = [sandbox.start(command) for sandbox in client.create_many(2)]
+    for each in running:
+        each.until(b"listed")
+    assert len({name for each in running for name in bytes(each.stdout).split()[:-1]}) == 14
 
 
 def test_only_its_own_processes_and_mounts_show(sandbox):

@@ -98,6 +98,19 @@ static void a_bad_file_is_refused_with_its_line(void **state) {
     assert_refused(PARSE("--config=utf16.conf"), -EINVAL, "save it as UTF-8");
 }
 
+static void comments_quotes_and_flags_never_end_up_in_a_value(void **state) {
+    (void)state;
+    assert_works(parse_file("state-dir = /srv/a b # big disk\ntls-cert = \"/c #1\" # ours\ntls-key=k\nlisten=unix1:7"));
+    assert_string_equal(options.state_dir, "/srv/a b");
+    assert_string_equal(options.tls_cert, "/c #1");
+    assert_refused(parse_file("state-dir = \"/a ;b\"\n"), -EINVAL, "unmatched quotes");
+    assert_refused(parse_file("oops\nkeep-ended = soon\n"), -EINVAL, "line 1: expected NAME = VALUE");
+    assert_refused(PARSE("--state-dir", "--purge"), -EINVAL, "needs a value");
+    char text[400];
+    snprintf(text, sizeof text, BOM "# %0300d\n", 0);
+    assert_works(parse_file(text));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(flags_take_either_form_and_the_last_wins),
@@ -105,6 +118,7 @@ int main(void) {
         scratch_test(flags_win_over_the_file_wherever_they_stand),
         scratch_test(a_file_means_the_same_however_it_was_saved),
         scratch_test(a_bad_file_is_refused_with_its_line),
+        scratch_test(comments_quotes_and_flags_never_end_up_in_a_value),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
