@@ -172,7 +172,7 @@ void exec_finish(struct exec *exec, int status) {
         set_stopped_outcome(result, exec->stop_cause);
     } else if (WIFSIGNALED(status)) {
         int signal = WTERMSIG(status);
-        enum blame blame = exec->signals_sent >> (signal - 1) & 1 ? BLAME_CALLER : BLAME_WORKLOAD;
+        enum blame blame = exec_was_sent(exec, signal) ? BLAME_CALLER : BLAME_WORKLOAD;
         set_outcome(result, EXEC_SIGNALED, blame, STATUS_SIGNAL_BASE + signal, signal);
     } else {
         set_outcome(result, EXEC_EXITED, BLAME_WORKLOAD, WEXITSTATUS(status), 0);

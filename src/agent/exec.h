@@ -61,6 +61,10 @@ static inline bool exec_is_finished(const struct exec *exec) {
     return exec->result.cause != 0;
 }
 
+static inline bool exec_was_sent(const struct exec *exec, int signal) {
+    return signal >= 1 && signal <= 64 && exec->signals_sent >> (signal - 1) & 1;
+}
+
 void exec_stop(struct exec *exec, enum exec_cause cause);
 void exec_signal(struct exec *exec, int signal);
 void exec_write_input(struct exec *exec, const void *data, size_t size);

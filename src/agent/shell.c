@@ -30,6 +30,7 @@ struct shell {
     struct child child;
     pid_t pid;
     bool started, bash, dying;
+    bool deaf; /* nothing reads our lines any more */
     struct leaf *leaf;
     int lines_fd, script_fd, terminal_fd;
     struct watch reports, timer;
@@ -92,9 +93,13 @@ static void kill_shell(struct shell *shell) {
     if (shell->child.pid) kill(shell->child.pid, SIGKILL);
 }
 
-/* The pipe holds a few short lines at most, so this cannot block. A shell that has closed it is of no more use. */
+/* The pipe holds a few short lines at most, so this cannot block. A command closes it with `exit` or `exec PROGRAM`,
+ * and the process's own end then gives the result. After any other failure the shell is of no more use. */
 static void type(struct shell *shell, struct buffer *lines) {
-    if (write(shell->lines_fd, buffer_data(lines), buffer_size(lines)) < 0) kill_shell(shell);
+    if (write(shell->lines_fd, buffer_data(lines), buffer_size(lines)) < 0) {
+        shell->deaf = errno == EPIPE && shell->running;
+        if (!shell->deaf) kill_shell(shell);
+    }
     buffer_fini(lines);
 }
 
@@ -104,12 +109,20 @@ static void probe(struct shell *shell) {
     type(shell, &line);
 }
 
+/* After `exec PROGRAM`. The pipes alone do not tell, since a subshell in the background keeps them open. */
+static bool is_replaced(const struct shell *shell) {
+    return shell->deaf || !watch_is_active(&shell->reports) ||
+           shell_jobs_is_renamed(shell->pid, shell->bash ? "bash" : "sh");
+}
+
 static void finish_command(struct shell *shell, int status) {
     struct exec *exec = shell->exec;
     shell->exec = NULL;
     shell->timer.deadline_ns = 0;
     for (int i = 0; i < 2; i++) outlet_drain(shell->outlets[i]);
-    exec_finish(exec, status);
+    /* A shell reports a death by signal as a status. */
+    int signal = WEXITSTATUS(status) - STATUS_SIGNAL_BASE;
+    exec_finish(exec, WIFEXITED(status) && exec_was_sent(exec, signal) ? W_EXITCODE(0, signal) : status);
     shell->last_status = exec->result.exit_code;
     for (int i = 0; i < 2; i++) outlet_direct(shell->outlets[i], &shell->between[i], NULL, NULL);
 }
@@ -137,10 +150,10 @@ static void advance(struct shell *shell) {
     if (killing && !patient) kill_shell(shell);
     /* A signal can make the shell drop the line that it was reading. */
     int unread = 0;
-    if (exec && shell->running && !shell->dying && !shell->answered && ioctl(shell->lines_fd, FIONREAD, &unread) == 0 &&
-        unread == 0)
+    if (exec && shell->running && !shell->dying && !shell->answered && !shell->deaf &&
+        ioctl(shell->lines_fd, FIONREAD, &unread) == 0 && unread == 0)
         probe(shell);
-    if (killing || shell->dying || unread == 0) shell->timer.deadline_ns = now_ns + TICK_NS;
+    if (killing || shell->dying || (unread == 0 && !shell->deaf)) shell->timer.deadline_ns = now_ns + TICK_NS;
 }
 
 static void on_timer(struct watch *watch, short ready) {
@@ -157,11 +170,18 @@ static void disturb(struct shell *shell, int signal) {
     shell->timer.deadline_ns = clock_monotonic_ns() + TICK_NS;
 }
 
+static void abandon_command(struct shell *shell) {
+    if (is_replaced(shell))
+        kill_shell(shell);
+    else
+        disturb(shell, SHELL_ABANDON_SIGNAL);
+}
+
 static void kill_command(struct exec *exec) {
     struct shell *shell = exec->runner_state;
     uint64_t now_ns = clock_monotonic_ns();
     shell->give_up_ns = now_ns + ABANDON_PATIENCE_NS;
-    if (shell->running) disturb(shell, SHELL_ABANDON_SIGNAL);
+    if (shell->running) abandon_command(shell);
     shell->timer.deadline_ns = now_ns;
 }
 
@@ -171,7 +191,10 @@ static void signal_command(struct exec *exec, int signal) {
         shell->early_signal = signal;
         return;
     }
-    if (signal == SIGINT) disturb(shell, SIGINT);
+    if (signal == SIGINT)
+        disturb(shell, SIGINT);
+    else if (shell->child.pid && is_replaced(shell))
+        kill(shell->child.pid, signal);
     shell_jobs_signal(&shell->jobs, shell->leaf, shell->pid, signal);
 }
 
@@ -180,7 +203,7 @@ static void on_running(struct shell *shell) {
     /* Only now, so that it stays in the pipe: some shells discard what they have read ahead when a command fails. */
     probe(shell);
     if (shell->exec->stop_cause)
-        disturb(shell, SHELL_ABANDON_SIGNAL);
+        abandon_command(shell);
     else if (shell->early_signal)
         signal_command(shell->exec, shell->early_signal);
 }

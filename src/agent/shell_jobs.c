@@ -52,6 +52,15 @@ size_t shell_jobs_signal(const struct shell_jobs *jobs, const struct leaf *leaf,
     return own;
 }
 
+bool shell_jobs_is_renamed(pid_t shell, const char *name) {
+    char path[32], text[64];
+    snprintf(path, sizeof path, "%d/comm", shell);
+    ssize_t size = file_read(text, sizeof text, proc_fd, path, NULL);
+    if (size <= 0) return false;
+    text[size - 1] = '\0';
+    return strcmp(text, name) != 0;
+}
+
 void shell_jobs_fini(struct shell_jobs *jobs) {
     free(jobs->earlier);
     *jobs = (struct shell_jobs){0};

@@ -16,4 +16,6 @@ void shell_jobs_mark(struct shell_jobs *jobs, const struct leaf *leaf);
 /* Signals each process that neither was running at the mark nor descends from one that was, the shell apart.
  * Returns how many there were. */
 size_t shell_jobs_signal(const struct shell_jobs *jobs, const struct leaf *leaf, pid_t shell, int signal);
+/* Whether the process goes by another name than this. */
+bool shell_jobs_is_renamed(pid_t shell, const char *name);
 void shell_jobs_fini(struct shell_jobs *jobs);
