@@ -9,8 +9,6 @@
 
 /* Long enough for the `tee` in `cmd > >(tee log)` to finish; a service that holds the output costs this much once. */
 #define OUTPUT_GRACE_NS (200 * NS_PER_MS)
-/* A process stuck in the kernel does not die on SIGKILL, and must not hold up the result for ever. */
-#define DYING_PATIENCE_NS (10 * NS_PER_S)
 #define DYING_RECHECK_NS NS_PER_MS
 
 struct command {
@@ -19,8 +17,8 @@ struct command {
     pid_t pid;
     struct leaf *leaf;
     struct outlet *outlets[2];
-    struct watch timer; /* runs from the exit on */
-    uint64_t exit_ns;
+    struct watch timer; /* runs from the kill or the exit on */
+    uint64_t exit_ns, give_up_ns;
 };
 
 static void destroy(struct command *command) {
@@ -41,10 +39,13 @@ static void drain(struct command *command) {
 static void try_to_finish(struct command *command) {
     struct exec *exec = command->exec;
     uint64_t now_ns = clock_monotonic_ns();
-    if (command->leaf->killed && now_ns < command->exit_ns + DYING_PATIENCE_NS && !leaf_is_empty(command->leaf)) {
-        command->timer.deadline_ns = now_ns + DYING_RECHECK_NS;
+    bool lingers = command->child.pid || (command->leaf->killed && !leaf_is_empty(command->leaf));
+    if (lingers && now_ns < command->give_up_ns) {
+        command->timer.deadline_ns = command->child.pid ? command->give_up_ns : now_ns + DYING_RECHECK_NS;
         return;
     }
+    exec->has_survivors = lingers;
+    spawn_abandon(&command->child);
     if (output_is_open(command) && !exec->stop_cause && now_ns < command->exit_ns + OUTPUT_GRACE_NS) {
         command->timer.deadline_ns = command->exit_ns + OUTPUT_GRACE_NS;
         return;
@@ -60,11 +61,17 @@ static void on_timer(struct watch *watch, short ready) {
     try_to_finish(CONTAINER_OF(watch, struct command, timer));
 }
 
+static void begin_ending(struct command *command, uint64_t now_ns) {
+    if (watch_is_active(&command->timer)) return;
+    watch_start(&command->timer, -1, 0, on_timer);
+    command->timer.deadline_ns = command->give_up_ns = now_ns + DYING_PATIENCE_NS;
+}
+
 static void on_child_exit(struct child *child) {
     struct command *command = CONTAINER_OF(child, struct command, child);
     exec_stop_clock(command->exec);
     command->exit_ns = clock_monotonic_ns();
-    watch_start(&command->timer, -1, 0, on_timer);
+    begin_ending(command, command->exit_ns);
     drain(command);
     try_to_finish(command);
 }
@@ -82,6 +89,7 @@ static void on_child_failure(struct child *child, const struct spawn_failure *fa
 
 static void kill_command(struct exec *exec) {
     leaf_kill(exec->leaf);
+    begin_ending(exec->runner_state, clock_monotonic_ns());
 }
 
 static void signal_command(struct exec *exec, int signal) {
@@ -92,7 +100,7 @@ static void signal_command(struct exec *exec, int signal) {
 
 static void on_output(struct exec *exec) {
     struct command *command = exec->runner_state;
-    if (watch_is_active(&command->timer)) try_to_finish(command);
+    if (command->exit_ns) try_to_finish(command);
 }
 
 static void run(struct spawn_failure *failure, char *const *env, const void *argument) {

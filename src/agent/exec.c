@@ -177,7 +177,10 @@ void exec_finish(struct exec *exec, int status) {
     } else {
         set_outcome(result, EXEC_EXITED, BLAME_WORKLOAD, WEXITSTATUS(status), 0);
     }
-    conclude(exec, usage_judge(result, &exec->usage_before, exec->leaf));
+    const char *detail = usage_judge(result, &exec->usage_before, exec->leaf);
+    if (!detail && exec->has_survivors)
+        detail = "a process outlasted SIGKILL: it is stuck in the kernel or held by a tracer";
+    conclude(exec, detail);
 }
 
 void exec_fail_to_start(struct exec *exec, const struct spawn_failure *failure) {

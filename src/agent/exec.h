@@ -4,7 +4,12 @@
 #include "agent/outlet.h"
 #include "agent/spawn.h"
 #include "agent/usage.h"
+#include "base/clock.h"
 #include "base/protocol.h"
+
+/* Counted from the kill. A process that is stuck in the kernel or held by a tracer does not go on SIGKILL, and must not
+ * hold up the result for ever. */
+#define DYING_PATIENCE_NS (10 * NS_PER_S)
 
 struct exec;
 
@@ -24,6 +29,7 @@ struct exec {
     char *command, *shell; /* for listing */
     bool started;
     enum exec_cause stop_cause; /* set if we ended it */
+    bool has_survivors;         /* the runner gave up waiting for them to die */
     uint64_t signals_sent;      /* by the caller, one bit each */
     struct wire_result result;  /* has a cause once finished */
     char *detail;

@@ -21,7 +21,6 @@ enum { SHELLS_MAX = 32, STYLE_FLAGS = EXEC_FLAG_TERMINAL | EXEC_FLAG_MERGE };
 #define TICK_NS (10 * NS_PER_MS)
 /* A shell that has not come back by then, say because it ignores SIGINT, is killed with its command. */
 #define ABANDON_PATIENCE_NS (3 * NS_PER_S)
-#define DYING_PATIENCE_NS (10 * NS_PER_S)
 
 struct shell {
     char *name;
@@ -39,7 +38,7 @@ struct shell {
     struct ring between[2]; /* what background jobs write between commands; it goes to the next one */
     int last_status;
     uint32_t closing_channel;
-    uint64_t give_up_ns;
+    uint64_t give_up_ns; /* on the command that is being killed or, once dying, on the shell */
 
     /* The current command. */
     struct exec *exec;
@@ -88,8 +87,16 @@ static void destroy(struct shell *shell) {
     free(shell);
 }
 
-static void kill_shell(struct shell *shell) {
+static void begin_dying(struct shell *shell) {
+    if (shell->dying) return;
+    uint64_t now_ns = clock_monotonic_ns();
     shell->dying = true;
+    shell->give_up_ns = now_ns + DYING_PATIENCE_NS;
+    shell->timer.deadline_ns = now_ns + TICK_NS;
+}
+
+static void kill_shell(struct shell *shell) {
+    begin_dying(shell);
     if (shell->child.pid) kill(shell->child.pid, SIGKILL);
 }
 
@@ -135,8 +142,11 @@ static void advance(struct shell *shell) {
     bool lingers = killing && shell_jobs_signal(&shell->jobs, shell->leaf, shell->pid, SIGKILL) > 0;
     if (shell->leaf->killed) lingers = !leaf_is_empty(shell->leaf);
     bool patient = now_ns < shell->give_up_ns;
-    if (!shell->child.pid && !(lingers && patient)) {
+    lingers |= shell->dying && shell->child.pid;
+    if (shell->dying && !(lingers && patient)) {
+        spawn_abandon(&shell->child);
         if (exec) {
+            exec->has_survivors = lingers;
             exec->result.flags |= RESULT_SHELL_ENDED;
             finish_command(shell, shell->child.status);
         }
@@ -144,6 +154,7 @@ static void advance(struct shell *shell) {
         return;
     }
     if (exec && shell->answered && !shell->dying && !(lingers && patient)) {
+        exec->has_survivors = lingers;
         finish_command(shell, W_EXITCODE(shell->last_status, 0));
         return;
     }
@@ -180,7 +191,7 @@ static void abandon_command(struct shell *shell) {
 static void kill_command(struct exec *exec) {
     struct shell *shell = exec->runner_state;
     uint64_t now_ns = clock_monotonic_ns();
-    shell->give_up_ns = now_ns + ABANDON_PATIENCE_NS;
+    if (!shell->dying) shell->give_up_ns = now_ns + ABANDON_PATIENCE_NS;
     if (shell->running) abandon_command(shell);
     shell->timer.deadline_ns = now_ns;
 }
@@ -279,8 +290,7 @@ static void on_child_failure(struct child *child, const struct spawn_failure *fa
 
 static void on_child_exit(struct child *child) {
     struct shell *shell = CONTAINER_OF(child, struct shell, child);
-    shell->dying = true;
-    shell->give_up_ns = clock_monotonic_ns() + DYING_PATIENCE_NS;
+    begin_dying(shell);
     advance(shell);
 }
 
@@ -405,7 +415,7 @@ int shell_close(const char *name, uint32_t channel, dsec_error *err) {
     if (code < 0) return code;
     if (shell->exec && !shell->exec->stop_cause) shell->exec->stop_cause = EXEC_CANCELLED;
     shell->closing_channel = channel;
-    shell->dying = true;
+    begin_dying(shell);
     leaf_kill(shell->leaf);
     return 0;
 }

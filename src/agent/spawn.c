@@ -224,3 +224,10 @@ bool spawn_reap(void) {
     }
     return pid == 0;
 }
+
+void spawn_abandon(struct child *child) {
+    if (!child->pid) return;
+    watch_stop(&child->report);
+    child->status = W_EXITCODE(0, SIGKILL);
+    forget(child);
+}

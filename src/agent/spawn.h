@@ -52,3 +52,5 @@ void spawn_failure_of_setup(struct spawn_failure *failure);
 
 /* Reaps what has ended. Returns whether any child is left. */
 bool spawn_reap(void);
+/* Gives up on a child that was sent SIGKILL and has not gone. Its status says so, and no callback follows. */
+void spawn_abandon(struct child *child);
