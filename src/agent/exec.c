@@ -264,6 +264,13 @@ bool execs_any_running(void) {
     return running_count > 0;
 }
 
+bool execs_any_unread(void) {
+    const struct exec *exec;
+    DL_FOREACH (execs, exec)
+        if (exec->readers && exec_is_finished(exec) && exec->result.cause != EXEC_SANDBOX_ENDED) return true;
+    return false;
+}
+
 bool execs_are_busy(void) {
     const struct exec *main_exec = find_main();
     return running_count > (main_exec && !exec_is_finished(main_exec));

@@ -83,6 +83,8 @@ struct exec *execs_first(void);
 void execs_stop_all(void);
 bool execs_are_stopped(void);
 bool execs_any_running(void);
+/* Whether a command that ended before the sandbox did has a reader that still lacks its result. */
+bool execs_any_unread(void);
 /* Whether any but the main command is running. */
 bool execs_are_busy(void);
 /* Sends MAIN_ENDED, if the main command has. */

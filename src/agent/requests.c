@@ -3,6 +3,7 @@
 #include "agent/channel.h"
 #include "agent/command.h"
 #include "agent/link.h"
+#include "agent/pending.h"
 #include "agent/reader.h"
 #include "agent/shell.h"
 #include "agent/transfer.h"
@@ -12,7 +13,11 @@
 
 #include <inttypes.h>
 
-static uint32_t stop_channel;
+/* The daemon waits 3 s for the answer to STOP. */
+#define READER_PATIENCE_NS (2 * NS_PER_S)
+
+static struct pending stopping;
+static struct watch reader_patience;
 static uint64_t last_busy_ns;
 static bool was_busy;
 
@@ -32,9 +37,17 @@ static int on_status(struct frame *frame, dsec_error *err) {
     return 0;
 }
 
+static void on_readers_late(struct watch *watch, short ready) {
+    (void)ready;
+    watch_stop(watch);
+}
+
 static int on_stop(struct frame *frame, dsec_error *err) {
-    (void)err;
-    stop_channel = frame->channel;
+    if (stopping.waits) return error_set(err, -EALREADY, "the sandbox is already stopping");
+    pending_open(&stopping, frame->channel);
+    watch_stop(&reader_patience);
+    watch_start(&reader_patience, -1, 0, on_readers_late);
+    reader_patience.deadline_ns = clock_monotonic_ns() + READER_PATIENCE_NS;
     execs_stop_all();
     return 0;
 }
@@ -149,9 +162,7 @@ void requests_after_turn(void) {
     bool busy = execs_are_busy() || tunnels_any_open();
     if (was_busy && !busy) last_busy_ns = clock_monotonic_ns();
     was_busy = busy;
-    /* Results go first, so that readers get the last output. */
-    if (stop_channel && !spawn_reap() && !execs_any_running()) {
-        channel_reply_done(stop_channel);
-        stop_channel = 0;
-    }
+    /* The daemon hangs up on the answer, so output and results go first. */
+    if (!stopping.waits || spawn_reap() || execs_any_running()) return;
+    if (!execs_any_unread() || !watch_is_active(&reader_patience)) pending_answer(&stopping);
 }

@@ -1,6 +1,6 @@
 #include "agent/shell.h"
 
-#include "agent/channel.h"
+#include "agent/pending.h"
 #include "agent/shell_jobs.h"
 #include "agent/shell_script.h"
 #include "agent/stdio_plan.h"
@@ -37,7 +37,7 @@ struct shell {
     struct outlet *outlets[2];
     struct ring between[2]; /* what background jobs write between commands; it goes to the next one */
     int last_status;
-    uint32_t closing_channel;
+    struct pending closing;
     uint64_t give_up_ns; /* on the command that is being killed or, once dying, on the shell */
 
     /* The current command. */
@@ -68,7 +68,7 @@ static void describe_settings(struct buffer *out, const struct settings *setting
 
 static void destroy(struct shell *shell) {
     DL_DELETE(shells, shell);
-    if (shell->closing_channel) channel_reply_done(shell->closing_channel);
+    pending_answer(&shell->closing);
     for (int i = 0; i < 2; i++) {
         outlet_abandon(shell->outlets[i]);
         ring_forget(&shell->between[i]);
@@ -414,7 +414,7 @@ int shell_close(const char *name, uint32_t channel, dsec_error *err) {
     int code = require(&shell, name, err);
     if (code < 0) return code;
     if (shell->exec && !shell->exec->stop_cause) shell->exec->stop_cause = EXEC_CANCELLED;
-    shell->closing_channel = channel;
+    pending_open(&shell->closing, channel);
     begin_dying(shell);
     leaf_kill(shell->leaf);
     return 0;
