@@ -2,6 +2,7 @@
 
 #include "agent/link.h"
 #include "agent/reader.h"
+#include "agent/shell_jobs.h"
 #include "agent/stdio_plan.h"
 #include "base/clock.h"
 #include "base/memory.h"
@@ -203,9 +204,16 @@ void exec_stop(struct exec *exec, enum exec_cause cause) {
     exec->runner->kill(exec);
 }
 
+static void kill_leftovers(const struct exec *exec) {
+    if (exec->flags & EXEC_FLAG_SHELL)
+        shell_jobs_kill_leftovers(exec->id);
+    else
+        leaf_kill_leftovers(exec->id);
+}
+
 void exec_signal(struct exec *exec, int signal) {
     if (!can_be_stopped(exec)) {
-        if (signal == SIGKILL) leaf_kill_leftovers(exec->id);
+        if (signal == SIGKILL) kill_leftovers(exec);
     } else if (signal == SIGKILL) {
         exec_stop(exec, EXEC_SIGNALED);
     } else {

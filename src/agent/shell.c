@@ -30,7 +30,8 @@ struct shell {
     pid_t pid;
     bool started, bash, dying;
     bool deaf; /* nothing reads our lines any more */
-    struct leaf *leaf;
+    struct shell_jobs *jobs;
+    struct leaf *leaf; /* owned by `jobs` */
     int lines_fd, script_fd, terminal_fd;
     struct watch reports, timer;
     struct buffer report_text;
@@ -43,7 +44,6 @@ struct shell {
     /* The current command. */
     struct exec *exec;
     char *text; /* until it has been sent */
-    struct shell_jobs jobs;
     bool running, has_status, answered;
     int early_signal;                 /* that came before it was running */
     uint64_t first_probe, last_probe; /* an answer to any gives the status; one to the last ends the command */
@@ -78,8 +78,7 @@ static void destroy(struct shell *shell) {
     fd_close(&shell->lines_fd);
     fd_close(&shell->script_fd);
     fd_close(&shell->terminal_fd);
-    leaf_release(shell->leaf);
-    shell_jobs_fini(&shell->jobs);
+    shell_jobs_release(shell->jobs);
     buffer_fini(&shell->settings);
     buffer_fini(&shell->report_text);
     free(shell->text);
@@ -119,7 +118,7 @@ static void probe(struct shell *shell) {
 /* After `exec PROGRAM`. The pipes alone do not tell, since a subshell in the background keeps them open. */
 static bool is_replaced(const struct shell *shell) {
     return shell->deaf || !watch_is_active(&shell->reports) ||
-           shell_jobs_is_renamed(shell->pid, shell->bash ? "bash" : "sh");
+           shell_jobs_is_renamed(shell->jobs, shell->bash ? "bash" : "sh");
 }
 
 static void finish_command(struct shell *shell, int status) {
@@ -139,7 +138,7 @@ static void advance(struct shell *shell) {
     uint64_t now_ns = clock_monotonic_ns();
     struct exec *exec = shell->exec;
     bool killing = exec && exec->stop_cause;
-    bool lingers = killing && shell_jobs_signal(&shell->jobs, shell->leaf, shell->pid, SIGKILL) > 0;
+    bool lingers = killing && shell_jobs_signal(shell->jobs, SIGKILL) > 0;
     if (shell->leaf->killed) lingers = !leaf_is_empty(shell->leaf);
     bool patient = now_ns < shell->give_up_ns;
     lingers |= shell->dying && shell->child.pid;
@@ -206,7 +205,7 @@ static void signal_command(struct exec *exec, int signal) {
         disturb(shell, SIGINT);
     else if (shell->child.pid && is_replaced(shell))
         kill(shell->child.pid, signal);
-    shell_jobs_signal(&shell->jobs, shell->leaf, shell->pid, signal);
+    shell_jobs_signal(shell->jobs, signal);
 }
 
 static void on_running(struct shell *shell) {
@@ -298,7 +297,7 @@ static void begin_command(struct shell *shell, struct exec *exec) {
     shell->running = shell->has_status = shell->answered = false;
     shell->early_signal = 0;
     shell->first_probe = ++shell->last_probe;
-    shell_jobs_mark(&shell->jobs, shell->leaf);
+    shell_jobs_begin(shell->jobs, exec->id);
     for (int i = 0; i < 2; i++) ring_take(&exec->rings[i], &shell->between[i]);
     int input_fd = shell->terminal_fd < 0 ? -1 : fcntl(shell->terminal_fd, F_DUPFD_CLOEXEC, 0);
     exec_begin(exec, shell->leaf, shell->outlets, input_fd);
@@ -315,6 +314,7 @@ static int spawn_shell(struct shell *shell, const struct settings *settings, str
     if (code == 0) code = stdio_pipe(&their_lines_fd, &shell->lines_fd, 1, err);
     if (code == 0) code = stdio_pipe(&reports_fd, &their_reports_fd, 0, err);
     if (code == 0) code = leaf_acquire(&shell->leaf, 0, err);
+    if (code == 0) shell->jobs = shell_jobs_new(shell->leaf);
     if (code == 0) shell->script_fd = memfd_create("command", MFD_CLOEXEC);
     if (code == 0 && shell->script_fd < 0) code = error_errno(err, "make the shell's script");
     if (code < 0) {
@@ -336,6 +336,7 @@ static int spawn_shell(struct shell *shell, const struct settings *settings, str
                               .run = shell_script_run};
     code = spawn_command(&shell->child, &plan, failure);
     shell->pid = shell->child.pid;
+    shell_jobs_set_shell(shell->jobs, shell->pid);
     return code;
 }
 
