@@ -1,5 +1,6 @@
 #include "agent/outlet.h"
 
+#include "base/clock.h"
 #include "base/memory.h"
 
 #include <errno.h>
@@ -9,6 +10,9 @@
 /* The most that a pipe holds under the kernel's default limit; a terminal holds far less. */
 #define DRAIN_MAX MIB
 #define DEFAULT_PIPE_SIZE (64 * KIB)
+/* Together these let about 16 MiB/s through a pipe, in at most 500 reads a second. */
+#define RATION_NS_PER_READ (2 * NS_PER_MS)
+#define RATION_NS_PER_BYTE 30
 
 static ssize_t discard(int fd) {
     static char sink[DEFAULT_PIPE_SIZE];
@@ -27,13 +31,25 @@ static size_t read_once(struct outlet *outlet) {
     return size > 0 ? (size_t)size : 0;
 }
 
+void outlet_ration(struct watch *watch, size_t size) {
+    static uint64_t next_turn_ns;
+    watch->events = size ? 0 : POLLIN;
+    if (!size) return;
+    uint64_t now_ns = clock_monotonic_ns();
+    if (next_turn_ns < now_ns) next_turn_ns = now_ns;
+    next_turn_ns += RATION_NS_PER_READ + size * RATION_NS_PER_BYTE;
+    watch->deadline_ns = next_turn_ns;
+}
+
 static void on_readable(struct watch *watch, short ready) {
     (void)ready;
     struct outlet *outlet = CONTAINER_OF(watch, struct outlet, watch);
-    read_once(outlet);
+    size_t size = read_once(outlet);
     if (outlet->on_change)
         outlet->on_change(outlet->owner);
-    else if (!outlet->ring && !outlet_is_open(outlet))
+    else if (outlet_is_open(outlet))
+        outlet_ration(watch, size);
+    else if (!outlet->ring)
         free(outlet);
 }
 
@@ -49,6 +65,7 @@ void outlet_direct(struct outlet *outlet, struct ring *ring, void (*on_change)(v
     outlet->ring = ring;
     outlet->on_change = on_change;
     outlet->owner = owner;
+    outlet->watch.deadline_ns = 0;
     outlet_hold_back(outlet, false);
 }
 

@@ -23,3 +23,8 @@ void outlet_drain(struct outlet *outlet);
 bool outlet_is_open(const struct outlet *outlet);
 /* Gives the outlet up. While writers remain it discards their output, since closing it would kill them. */
 void outlet_abandon(struct outlet *outlet);
+
+/* The agent's CPU time is outside the sandbox's limit, so reading what no command waits for is rationed, at one rate
+ * for the whole sandbox. Call this after such a read: the watch sleeps until its next turn or, if `size` is 0, waits
+ * for input again. */
+void outlet_ration(struct watch *watch, size_t size);

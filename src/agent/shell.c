@@ -2,6 +2,7 @@
 
 #include "agent/pending.h"
 #include "agent/shell_jobs.h"
+#include "agent/shell_reports.h"
 #include "agent/shell_script.h"
 #include "agent/stdio_plan.h"
 #include "base/clock.h"
@@ -33,8 +34,8 @@ struct shell {
     struct shell_jobs *jobs;
     struct leaf *leaf; /* owned by `jobs` */
     int lines_fd, script_fd, terminal_fd;
-    struct watch reports, timer;
-    struct buffer report_text;
+    struct shell_reports reports;
+    struct watch timer;
     struct outlet *outlets[2];
     struct ring between[2]; /* what background jobs write between commands; it goes to the next one */
     int last_status;
@@ -73,14 +74,13 @@ static void destroy(struct shell *shell) {
         outlet_abandon(shell->outlets[i]);
         ring_forget(&shell->between[i]);
     }
-    watch_stop(&shell->reports);
+    shell_reports_fini(&shell->reports);
     watch_stop(&shell->timer);
     fd_close(&shell->lines_fd);
     fd_close(&shell->script_fd);
     fd_close(&shell->terminal_fd);
     shell_jobs_release(shell->jobs);
     buffer_fini(&shell->settings);
-    buffer_fini(&shell->report_text);
     free(shell->text);
     free(shell->name);
     free(shell);
@@ -107,6 +107,7 @@ static void type(struct shell *shell, struct buffer *lines) {
         if (!shell->deaf) kill_shell(shell);
     }
     buffer_fini(lines);
+    shell_reports_expect(&shell->reports);
 }
 
 static void probe(struct shell *shell) {
@@ -117,7 +118,7 @@ static void probe(struct shell *shell) {
 
 /* After `exec PROGRAM`. The pipes alone do not tell, since a subshell in the background keeps them open. */
 static bool is_replaced(const struct shell *shell) {
-    return shell->deaf || !watch_is_active(&shell->reports) ||
+    return shell->deaf || !watch_is_active(&shell->reports.watch) ||
            shell_jobs_is_renamed(shell->jobs, shell->bash ? "bash" : "sh");
 }
 
@@ -218,7 +219,8 @@ static void on_running(struct shell *shell) {
         signal_command(shell->exec, shell->early_signal);
 }
 
-static void on_report_line(struct shell *shell, const char *line) {
+static void on_report_line(struct shell_reports *reports, const char *line) {
+    struct shell *shell = CONTAINER_OF(reports, struct shell, reports);
     char *rest;
     uint64_t number = strtoull(line, &rest, 10);
     if (*line == 's' && !shell->started) shell->bash = false;
@@ -230,27 +232,8 @@ static void on_report_line(struct shell *shell, const char *line) {
     if (number == shell->last_probe) shell->answered = true;
 }
 
-static void read_reports(struct shell *shell) {
-    enum { LINE_MAX_SIZE = 256 };
-    struct buffer *text = &shell->report_text;
-    if (!watch_is_active(&shell->reports)) return;
-    ssize_t size = read(shell->reports.fd, buffer_reserve(text, LINE_MAX_SIZE), LINE_MAX_SIZE);
-    /* End of file means that the shell has exited or become another program, whose exit then ends the command. */
-    if (size == 0) watch_stop(&shell->reports);
-    if (size <= 0) return;
-    buffer_commit(text, (size_t)size);
-    for (char *end; buffer_size(text) > 0 && (end = memchr(buffer_data(text), '\n', buffer_size(text)));) {
-        *end = '\0';
-        on_report_line(shell, (char *)buffer_data(text));
-        buffer_consume(text, (size_t)(end - (char *)buffer_data(text)) + 1);
-    }
-    if (buffer_size(text) > LINE_MAX_SIZE) buffer_consume(text, buffer_size(text));
-}
-
-static void on_reports(struct watch *watch, short ready) {
-    (void)ready;
-    struct shell *shell = CONTAINER_OF(watch, struct shell, reports);
-    read_reports(shell);
+static void on_reports_read(struct shell_reports *reports) {
+    struct shell *shell = CONTAINER_OF(reports, struct shell, reports);
     if (shell->exec && shell->answered) advance(shell);
 }
 
@@ -272,7 +255,7 @@ static void send_command(struct shell *shell) {
 
 static void on_child_start(struct child *child) {
     struct shell *shell = CONTAINER_OF(child, struct shell, child);
-    read_reports(shell);
+    shell_reports_read(&shell->reports);
     shell->started = true;
     struct buffer line = {0};
     shell_script_setup(&line, shell->bash);
@@ -321,7 +304,7 @@ static int spawn_shell(struct shell *shell, const struct settings *settings, str
         spawn_failure_of_setup(failure);
         return code;
     }
-    watch_start(&shell->reports, fd_move(&reports_fd), POLLIN, on_reports);
+    shell_reports_start(&shell->reports, fd_move(&reports_fd));
     shell->terminal_fd = fd_move(&stdio.ours[0]);
     for (int i = 0; i < 2; i++) shell->outlets[i] = outlet_new(fd_move(&stdio.ours[i + 1]));
     begin_command(shell, shell->exec);
@@ -348,6 +331,7 @@ static struct shell *new_shell(const struct exec *exec, const struct settings *s
     shell->bash = true;
     shell->lines_fd = shell->script_fd = shell->terminal_fd = -1;
     shell->child = (struct child){.on_start = on_child_start, .on_failure = on_child_failure, .on_exit = on_child_exit};
+    shell->reports = (struct shell_reports){.on_line = on_report_line, .on_read = on_reports_read};
     for (int i = 0; i < 2; i++) ring_init(&shell->between[i], 0);
     watch_start(&shell->timer, -1, 0, on_timer);
     DL_APPEND(shells, shell);
