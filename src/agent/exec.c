@@ -15,6 +15,9 @@
 
 enum { RUNNING_MAX = 256, FINISHED_MAX = 64, COMMAND_SHOWN_MAX = 200 };
 #define FINISHED_OUTPUT_MAX (16 * MIB)
+/* Any reader holds back a command like `yes` for most of its time, in short pauses. Only a longer one is a stall, or
+ * endless output would turn every timeout into the platform's fault. */
+#define READER_STALL_NS (100 * NS_PER_MS)
 
 /* Finished ones are in the order of finishing. */
 static struct exec *execs;
@@ -100,7 +103,27 @@ void exec_set_started(struct exec *exec, pid_t pid) {
     readers_update(exec);
 }
 
+static void end_pause(struct exec *exec) {
+    if (!exec->held_since_ns) return;
+    uint64_t pause_ns = clock_monotonic_ns() - exec->held_since_ns;
+    if (pause_ns >= READER_STALL_NS) exec->held_back_ns += pause_ns;
+    exec->held_since_ns = 0;
+}
+
+void exec_hold_back(struct exec *exec, const bool hold[2]) {
+    bool waits = false;
+    for (int i = 0; i < 2; i++) {
+        outlet_hold_back(exec->outlets[i], hold[i]);
+        waits |= hold[i] && outlet_is_open(exec->outlets[i]);
+    }
+    if (!waits)
+        end_pause(exec);
+    else if (!exec->held_since_ns && !exec->result.wall_ns)
+        exec->held_since_ns = clock_monotonic_ns();
+}
+
 void exec_stop_clock(struct exec *exec) {
+    end_pause(exec);
     watch_stop(&exec->timeout);
     if (exec->leaf && !exec->result.wall_ns) exec->result.wall_ns = clock_monotonic_ns() - exec->usage_before.at_ns;
 }
@@ -178,7 +201,7 @@ void exec_finish(struct exec *exec, int status) {
     } else {
         set_outcome(result, EXEC_EXITED, BLAME_WORKLOAD, WEXITSTATUS(status), 0);
     }
-    const char *detail = usage_judge(result, &exec->usage_before, exec->leaf);
+    const char *detail = usage_judge(result, &exec->usage_before, exec->leaf, exec->held_back_ns);
     if (!detail && exec->has_survivors)
         detail = "a process outlasted SIGKILL: it is stuck in the kernel or held by a tracer";
     conclude(exec, detail);

@@ -41,7 +41,8 @@ struct exec {
     struct watch timeout;
 
     struct ring rings[2];
-    struct outlet *outlets[2]; /* the runner's */
+    struct outlet *outlets[2];            /* the runner's */
+    uint64_t held_since_ns, held_back_ns; /* of waiting for readers: the present pause, and the sum of earlier ones */
     struct watch input;
     struct buffer queued_input;
     bool input_ends, input_mid_line;
@@ -56,6 +57,8 @@ int exec_new(struct exec **out, const struct wire_exec *request, const char *she
 /* Starts the clocks and takes over the output. `take_input_fd` may be -1. */
 void exec_begin(struct exec *exec, struct leaf *leaf, struct outlet *const outlets[2], int take_input_fd);
 void exec_set_started(struct exec *exec, pid_t pid);
+/* Stops or resumes the reading of each stream. */
+void exec_hold_back(struct exec *exec, const bool hold[2]);
 /* The command's own time is over, though its output may not be. */
 void exec_stop_clock(struct exec *exec);
 /* With a wait status. The runner has drained the outlets, and directs them elsewhere afterwards. Either of these two

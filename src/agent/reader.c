@@ -90,7 +90,7 @@ void readers_update(struct exec *exec) {
     struct reader *reader, *next;
     DL_FOREACH_SAFE (exec->readers, reader, next)
         if (!serve(reader)) destroy(reader);
-    for (int i = 0; i < 2; i++) outlet_hold_back(exec->outlets[i], should_hold_back(exec, i));
+    exec_hold_back(exec, (const bool[]){should_hold_back(exec, 0), should_hold_back(exec, 1)});
 }
 
 static void on_frame(struct channel *channel, struct frame *frame) {

@@ -1,8 +1,10 @@
 #include "agent/stdio_plan.h"
 
 #include "base/fd.h"
+#include "base/file.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -37,10 +39,25 @@ static int duplicate(int *out, int fd, dsec_error *err) {
     return *out < 0 ? error_errno(err, "duplicate a descriptor") : 0;
 }
 
+static long kernel_figure(const char *path) {
+    char text[32];
+    return file_read(text, sizeof text, AT_FDCWD, path, NULL) > 0 ? strtol(text, NULL, 10) : 0;
+}
+
+/* The kernel gives one error for the sandbox's limit and the node's. Counting /dev/pts would miss the terminals of
+ * which only the slave is still open. */
+static int no_terminal_left(dsec_error *err) {
+    enum { CLOSED_MEANWHILE = 64 };
+    long spare = kernel_figure("/proc/sys/kernel/pty/max") - kernel_figure("/proc/sys/kernel/pty/reserve") -
+                 kernel_figure("/proc/sys/kernel/pty/nr");
+    if (spare > CLOSED_MEANWHILE) return error_set(err, -EUSERS, "the sandbox has reached its limit on terminals");
+    return error_set(err, -EAGAIN, "the node has no terminal left to open");
+}
+
 static int open_terminal(struct stdio_plan *plan, struct wire_size size, dsec_error *err) {
     int unlocked = 0;
     int master = plan->ours[1] = openat(terminals_fd, "ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
-    if (master < 0 && errno == ENOSPC) return error_set(err, -EAGAIN, "no terminal is left to open");
+    if (master < 0 && errno == ENOSPC) return no_terminal_left(err);
     if (master < 0 || ioctl(master, TIOCSPTLCK, &unlocked) < 0) return error_errno(err, "open a terminal");
     int slave = plan->theirs[1] = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
     if (slave < 0) return error_errno(err, "open a terminal");

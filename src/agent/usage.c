@@ -14,11 +14,23 @@
 
 /* A charge that fails is at most a huge page and a batch short of the limit. */
 #define NEAR_THE_LIMIT (4 * MIB)
-#define DISK_FULL_BYTES MIB
+/* Nearly every command waits this long for a CPU, and it is not worth a system call to learn for whom. */
+enum { TRIVIAL_STALL_US = 1000 };
+/* A command that finds the disk full often deletes its temporary files before it fails, so "full" leaves room for
+ * those: this much, or on a small disk a share of it. */
+#define DISK_LOW_BYTES (64 * MIB)
+enum { DISK_LOW_INODES = 4096, DISK_LOW_PERCENT = 4 };
+
+/* Of the sandbox's cgroups; opened for the first command. */
+static int memory_fd = -1, limit_hits_fd = -1, cpu_fd = -1, cpu_pressure_fd = -1;
 
 struct snapshot {
     char text[512];
 };
+
+static uint64_t smaller(uint64_t left, uint64_t right) {
+    return left < right ? left : right;
+}
 
 static const char *take(struct snapshot *snapshot, int fd) {
     ssize_t size = fd < 0 ? 0 : pread(fd, snapshot->text, sizeof snapshot->text - 1, 0);
@@ -45,12 +57,27 @@ bool usage_is_cgroup_v1(void) {
     return known;
 }
 
-void usage_read(struct usage *out, const struct leaf *leaf) {
-    static int memory_fd = -1, cpu_fd = -1;
+static int open_counter(int cgroup_fd, const char *file) {
+    return openat(cgroup_fd, file, O_RDONLY | O_CLOEXEC);
+}
+
+static void open_counters(void) {
     bool v1 = usage_is_cgroup_v1();
-    if (memory_fd < 0)
-        memory_fd = openat(AGENT_FD_MEMORY, v1 ? "memory.oom_control" : "memory.events", O_RDONLY | O_CLOEXEC);
-    if (cpu_fd < 0) cpu_fd = openat(AGENT_FD_CPU, "cpu.stat", O_RDONLY | O_CLOEXEC);
+    if (memory_fd < 0) {
+        memory_fd = open_counter(AGENT_FD_MEMORY, v1 ? "memory.oom_control" : "memory.events");
+        /* Where swap is accounted, the two limits are equal and the kernel tries this one first. */
+        if (v1) limit_hits_fd = open_counter(AGENT_FD_MEMORY, "memory.memsw.failcnt");
+        if (v1 && limit_hits_fd < 0) limit_hits_fd = open_counter(AGENT_FD_MEMORY, "memory.failcnt");
+    }
+    if (cpu_fd < 0) {
+        cpu_fd = open_counter(AGENT_FD_CPU, "cpu.stat");
+        cpu_pressure_fd = open_counter(AGENT_FD_WORK, "cpu.pressure");
+    }
+}
+
+/* All but the figures that matter only once one of these has moved. */
+static void read_essentials(struct usage *out, const struct leaf *leaf) {
+    bool v1 = usage_is_cgroup_v1();
     struct snapshot memory;
     take(&memory, memory_fd);
     *out = (struct usage){
@@ -61,30 +88,52 @@ void usage_read(struct usage *out, const struct leaf *leaf) {
         .throttled_us =
             v1 ? usage_statistic(cpu_fd, "throttled_time ") / NS_PER_US : usage_statistic(cpu_fd, "throttled_usec "),
         .oom_kills = text_statistic(memory.text, "oom_kill "),
+        .own_ooms = text_statistic(memory.text, "oom "),
         .limit_hits = text_statistic(memory.text, "max "),
     };
 }
 
+void usage_read(struct usage *out, const struct leaf *leaf) {
+    open_counters();
+    read_essentials(out, leaf);
+    out->sandbox_cpu_stall_us = full_stall_us(cpu_pressure_fd);
+    if (usage_is_cgroup_v1()) out->limit_hits = usage_statistic(limit_hits_fd, "");
+}
+
 static uint64_t figure(int cgroup_fd, const char *file, const char *label) {
-    AUTO_FD int fd = openat(cgroup_fd, file, O_RDONLY | O_CLOEXEC);
+    AUTO_FD int fd = open_counter(cgroup_fd, file);
     return usage_statistic(fd, label);
 }
 
-/* Under cgroup v1 a command joins after it is forked, which no limit refuses. */
 bool usage_at_process_limit(void) {
-    return !usage_is_cgroup_v1() && figure(AGENT_FD_WORK, "pids.events", "max ") > 0;
+    /* Under cgroup v1 a command joins after it is forked, which no limit refuses. */
+    if (usage_is_cgroup_v1()) return false;
+    /* "max" reads as 0. The margin is for processes that have gone since the refusal. */
+    uint64_t limit = figure(AGENT_FD_WORK, "pids.max", "");
+    return limit > 0 && figure(AGENT_FD_WORK, "pids.current", "") >= limit - limit / 8;
 }
 
-/* Tells the sandbox's own limit from a shortage on the node, since the kernel counts kills of both kinds alike.
- * Cgroup v1 does not count hits reliably, so there the sandbox's peak stands in. */
+/* Whether the sandbox's own limit has refused a charge, which leads to reclaim and perhaps to a kill. */
 static bool reached_own_limit(const struct usage *before, const struct usage *after) {
     if (!usage_is_cgroup_v1()) return after->limit_hits > before->limit_hits;
+    uint64_t hits = usage_statistic(limit_hits_fd, "");
+    if (hits > 0) return hits > before->limit_hits;
+    /* In case this kernel does not keep the count, the sandbox's peak stands in. */
     return figure(AGENT_FD_MEMORY, "memory.max_usage_in_bytes", "") + NEAR_THE_LIMIT >=
            figure(AGENT_FD_MEMORY, "memory.limit_in_bytes", "");
 }
 
+/* The kernel counts kills for the sandbox's limit and for a shortage on the node alike. Only cgroup v2 also counts
+ * the times that the limit called for one. */
+static bool node_killed_for_memory(const struct usage *before, const struct usage *after) {
+    if (after->oom_kills == before->oom_kills) return false;
+    return usage_is_cgroup_v1() ? !reached_own_limit(before, after) : after->own_ooms == before->own_ooms;
+}
+
 static uint64_t node_stall_us(const struct usage *before, const struct usage *after) {
     uint64_t cpu = after->cpu_stall_us - before->cpu_stall_us;
+    /* While the sandbox's other processes ran, the command waited for them and not for the node. */
+    if (cpu > TRIVIAL_STALL_US) cpu = smaller(cpu, full_stall_us(cpu_pressure_fd) - before->sandbox_cpu_stall_us);
     uint64_t throttled = after->throttled_us - before->throttled_us;
     uint64_t memory = after->memory_stall_us - before->memory_stall_us;
     return (cpu > throttled ? cpu - throttled : 0) + (memory > 0 && !reached_own_limit(before, after) ? memory : 0);
@@ -93,29 +142,36 @@ static uint64_t node_stall_us(const struct usage *before, const struct usage *af
 static bool disk_is_full(void) {
     struct statfs disk;
     if (statfs("/", &disk) < 0) return false;
-    return disk.f_bavail * (uint64_t)disk.f_bsize < DISK_FULL_BYTES || (disk.f_files > 0 && disk.f_ffree == 0);
+    uint64_t block_size = (uint64_t)disk.f_bsize;
+    return disk.f_bavail * block_size < smaller(DISK_LOW_BYTES, disk.f_blocks * block_size / 100 * DISK_LOW_PERCENT) ||
+           disk.f_ffree < smaller(DISK_LOW_INODES, disk.f_files / 100 * DISK_LOW_PERCENT);
 }
 
-const char *usage_judge(struct wire_result *result, const struct usage *before, const struct leaf *leaf) {
+static const char *platform_fault(const struct wire_result *result, bool node_killed, uint64_t held_back_ns) {
+    /* Even with status 0: a test runner may well survive the loss of a worker, and report something else. */
+    if (node_killed) return "the node ran out of memory while the sandbox was below its limit";
+    if (result->cause == EXEC_TIMEOUT && result->stalled_ns > result->wall_ns / 2)
+        return held_back_ns > result->stalled_ns / 2
+                   ? "the command's output was not being read: it waited for the daemon, the network or the client"
+                   : "the node was too busy: the command waited for it for more than half of its time";
+    return result->exit_code != 0 && disk_is_full() ? "the node's disk is full, or nearly" : NULL;
+}
+
+const char *usage_judge(struct wire_result *result, const struct usage *before, const struct leaf *leaf,
+                        uint64_t held_back_ns) {
     struct usage after;
-    usage_read(&after, leaf);
+    read_essentials(&after, leaf);
     result->cpu_ns = (after.cpu_us - before->cpu_us) * NS_PER_US;
-    result->stalled_ns = node_stall_us(before, &after) * NS_PER_US;
+    result->stalled_ns = smaller(node_stall_us(before, &after) * NS_PER_US + held_back_ns, result->wall_ns);
     result->oom_kills = (uint32_t)(after.oom_kills - before->oom_kills);
-    if (result->blame != BLAME_WORKLOAD || result->exit_code == 0) return NULL;
+    if (result->blame != BLAME_WORKLOAD) return NULL;
 
     /* A shell passes its child's SIGKILL on as status 137. */
     if (result->oom_kills > 0 && result->exit_code == STATUS_SIGNAL_BASE + SIGKILL) {
         result->cause = EXEC_OUT_OF_MEMORY;
         result->signal = SIGKILL;
     }
-    const char *reason = NULL;
-    if (result->oom_kills > 0 && !reached_own_limit(before, &after))
-        reason = "the node ran out of memory while the sandbox was below its limit";
-    else if (result->cause == EXEC_TIMEOUT && result->stalled_ns > result->wall_ns / 2)
-        reason = "the node was too busy: the command waited for it for more than half of its time";
-    else if (disk_is_full())
-        reason = "the node's disk is full";
+    const char *reason = platform_fault(result, node_killed_for_memory(before, &after), held_back_ns);
     if (reason) result->blame = BLAME_PLATFORM;
     return reason;
 }

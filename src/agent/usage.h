@@ -5,8 +5,8 @@
 #include "base/protocol.h"
 
 struct usage {
-    uint64_t at_ns, cpu_us, cpu_stall_us, memory_stall_us; /* of one leaf */
-    uint64_t throttled_us, oom_kills, limit_hits;          /* of the whole sandbox */
+    uint64_t at_ns, cpu_us, cpu_stall_us, memory_stall_us;                        /* of one leaf */
+    uint64_t sandbox_cpu_stall_us, throttled_us, oom_kills, own_ooms, limit_hits; /* of the whole sandbox */
 };
 
 bool usage_is_cgroup_v1(void);
@@ -14,9 +14,11 @@ bool usage_is_cgroup_v1(void);
 bool usage_at_process_limit(void);
 void usage_read(struct usage *out, const struct leaf *leaf);
 
-/* Completes a result whose cause and status are set, with what has changed since `before`. A kill for memory changes
- * the cause; a failure that the node brought about changes the blame, and returns the reason. Otherwise NULL. */
-const char *usage_judge(struct wire_result *result, const struct usage *before, const struct leaf *leaf);
+/* Completes a result whose cause and status are set, with what has changed since `before` and the time for which the
+ * command waited for its readers. A kill for memory changes the cause; a failure that the platform brought about
+ * changes the blame, and returns the reason. Otherwise NULL. */
+const char *usage_judge(struct wire_result *result, const struct usage *before, const struct leaf *leaf,
+                        uint64_t held_back_ns);
 
 /* The number after `label` in an open kernel file; 0 if either is missing. */
 uint64_t usage_statistic(int fd, const char *label);
