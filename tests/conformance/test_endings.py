@@ -9,7 +9,7 @@ from harness.api import pb
 from harness.client import refused
 from harness.endings import ENDED_BY_CALLER, exited
 from harness.sandbox import awaiting
-from harness.settings import scaled, scaled_ms
+from harness.settings import MIB, eventually, scaled, scaled_ms
 from harness.streams import Stream
 from harness.trees import file
 
@@ -64,6 +64,24 @@ def test_the_main_command_is_exec_1_with_the_sandboxes_settings(create):
     assert other.sandbox_cause == pb.SANDBOX_CAUSE_EXITED
     outcome = main.finish()
     assert (outcome.ending, outcome.stdout) == (exited(5), b"a /usr nobody\nbye\n")
+
+
+def test_a_reader_that_is_behind_when_the_main_command_exits_gets_everything(create):
+    # It writes until it is held back, and then exits with 0.
+    text = f"{awaiting('/go')}; while timeout {scaled(0.3)} head -c 64K /dev/zero; do :; done"
+    sandbox = create(argv=["bash", "-c", text])
+    main = sandbox.attach(1)
+    assert main.id == 1
+    sandbox.touch("/go")
+    eventually(lambda: sandbox.inspect().state != pb.SANDBOX_STATE_RUNNING, "the main command to exit")
+    outcome = main.finish()
+    assert len(outcome.ok()) == outcome.stdout_bytes > MIB // 2
+
+
+def test_a_reader_that_never_reads_does_not_keep_a_sandbox_from_ending(sandbox):
+    sandbox.await_result(sandbox.start(["yes"], timeout_ms=300).id)
+    sandbox.kill()
+    assert sandbox.wait().cause == pb.SANDBOX_CAUSE_KILLED
 
 
 @pytest.mark.parametrize("fields", [{"argv": ["no-such-program"]}, {"user": "stranger"}, {"cwd": "/etc/passwd/x"}])

@@ -1,13 +1,15 @@
 """Output: exact bytes, what is kept, and readers that come, go or stall."""
 
 import signal
+import time
 
 import pytest
 
+from harness import host
 from harness.api import pb
 from harness.endings import TIMED_OUT, exited
 from harness.sandbox import awaiting, chunks
-from harness.settings import KIB, MIB, eventually, scaled_ms
+from harness.settings import KIB, MIB, TIME_SCALE, eventually, scaled_ms
 
 
 def counted(last):
@@ -128,6 +130,48 @@ def test_a_timeout_fires_while_nobody_reads(sandbox):
     assert sandbox.await_result(stalled.id).cause == TIMED_OUT[0]
     outcome = stalled.finish()
     assert len(outcome.stdout) == outcome.stdout_bytes
+
+
+@pytest.mark.parametrize("how", ["start", "start_shell"])
+def test_a_timeout_spent_waiting_for_a_stalled_reader_blames_the_platform(sandbox, how):
+    stalled = getattr(sandbox, how)("head -c 48M /dev/zero", timeout_ms=scaled_ms(1))
+    result = sandbox.await_result(stalled.id)
+    assert (result.cause, result.blame) == (pb.EXEC_CAUSE_TIMEOUT, pb.BLAME_PLATFORM)
+    assert "output" in result.detail and result.wall_ns / 2 < result.stalled_ns <= result.wall_ns
+
+
+def test_endless_output_to_a_reader_that_keeps_reading_is_the_workloads_timeout(sandbox):
+    endless = sandbox.start(["yes"], timeout_ms=scaled_ms(0.7))
+    while endless.step():
+        endless.stdout.clear()
+    assert endless.finish().ending == TIMED_OUT
+
+
+@pytest.mark.parametrize(
+    ("how", "text"),
+    [
+        ("run", "yes &"),
+        ("shell", "yes &"),
+        ("shell", "yes & exit"),
+        ("shell", f"({awaiting('/go')}; exec yes >/proc/$$/fd/247) &"),
+    ],
+    ids=["abandoned output", "between commands", "ended shell", "the shell's reports"],
+)
+def test_output_that_nobody_wants_costs_the_agent_little(daemon, sandbox, how, text):
+    getattr(sandbox, how)(text, collect=True)
+    sandbox.touch("/go")
+    sandbox.await_processes("yes", 1)
+    (agent,) = daemon.agents()
+
+    def clocks():
+        return int(host.read(f"/proc/{agent.pid}/schedstat").split()[0]), time.monotonic_ns()
+
+    before = clocks()
+    sandbox.out(["sleep", "0.5"])
+    cpu_ns, wall_ns = (now - then for now, then in zip(clocks(), before, strict=True))
+    assert cpu_ns < wall_ns * min(0.15 * TIME_SCALE, 0.5)
+    assert sandbox.processes("yes") == ["yes"]
+    assert sandbox.shell("(exit 3)", collect=True).ending == exited(3)
 
 
 def test_signal_gets_past_unread_input(sandbox):

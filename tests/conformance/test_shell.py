@@ -7,7 +7,7 @@ import pytest
 
 from harness.api import pb
 from harness.client import refused
-from harness.endings import TIMED_OUT, exited
+from harness.endings import TIMED_OUT, exited, signaled
 from harness.sandbox import awaiting
 from harness.settings import scaled_ms
 
@@ -163,6 +163,54 @@ def test_a_signal_ends_the_command_but_not_the_shell_or_earlier_jobs(sandbox, bu
     assert (outcome.exit_code, outcome.stdout, outcome.shell_ended) == (128 + number, b"before\n", False)
     assert sandbox.processes("sleep") == ["sleep 600"]
     assert_state_kept(sandbox)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_command_that_the_caller_interrupts_is_the_callers_doing(sandbox, number):
+    running = sandbox.start_shell("sleep 771")
+    sandbox.await_processes("sleep 771", 1)
+    sandbox.signal(number, running.id)
+    outcome = running.finish()
+    assert (outcome.ending, outcome.signal, outcome.shell_ended) == (signaled(number, pb.BLAME_CALLER), number, False)
+    assert sandbox.shell("(exit $?)").ending == exited(128 + number)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("before", ["", "(sleep 600; :) &"])
+def test_a_program_that_replaced_the_shell_gets_signals_and_gives_the_result(sandbox, before, number):
+    program = (
+        "import signal, sys, time\n"
+        f"signal.signal({number}, lambda *_: (time.sleep(0.1), sys.exit(5)))\n"
+        "print('ready', flush=True); time.sleep(600)"
+    )
+    running = sandbox.start_shell(f"{before} exec python3 -c {shlex.quote(program)}", timeout_ms=scaled_ms(5))
+    sandbox.signal(number, running.until(b"ready\n").id)
+    outcome = running.finish()
+    assert (outcome.ending, outcome.shell_ended) == (exited(5), True)
+
+
+def test_a_timeout_ends_a_program_that_replaced_the_shell(sandbox):
+    outcome = sandbox.shell("trap '' {1..64}; sleep 771 & exec sleep 772", timeout_ms=scaled_ms(0.4))
+    assert (outcome.ending, outcome.shell_ended) == (TIMED_OUT, True)
+    assert sandbox.processes("sleep 77") == []
+
+
+@pytest.mark.parametrize("then", ["nothing", "idle", "busy", "exit"])
+def test_sigkill_ends_what_a_finished_command_left_and_no_more(sandbox, then):
+    sandbox.shell(f"cd /usr; kept=yes; ({awaiting('/go')}; sleep 601; :) &").ok()
+    doomed = sandbox.shell(f"sleep 775 & (setsid sleep 776 &); ({awaiting('/go')}; sleep 777; :) &").started.exec_id
+    later = {"idle": "sleep 602 &", "busy": "sleep 602", "exit": "sleep 602 & exit"}.get(then)
+    if later:
+        assert sandbox.start_shell(later).id
+    sandbox.touch("/go")
+    spared = ["sleep 601", "sleep 602"] if later else ["sleep 601"]
+    sandbox.await_processes("sleep 60", len(spared))
+    sandbox.await_processes("sleep 77", 3)
+    sandbox.signal(signal.SIGKILL, doomed)
+    sandbox.await_processes("sleep 77", 0)
+    assert sandbox.processes("sleep 60") == spared
+    if then in ("nothing", "idle"):
+        assert_state_kept(sandbox)
 
 
 def test_a_program_may_catch_the_interrupt(sandbox):
