@@ -61,7 +61,7 @@ static int on_exec(struct frame *frame, dsec_error *err) {
     const char *shell = in_shell ? frame_next_string(frame) : "";
     struct exec *exec;
     int code = in_shell ? shell_admit(&request, shell, &settings, err) : 0;
-    if (code == 0) code = exec_new(&exec, &request, shell, *frame, err);
+    if (code >= 0) code = exec_new(&exec, &request, shell, *frame, err);
     if (code < 0) return code;
     reader_open_first(exec, frame->channel);
     if (in_shell)
