@@ -126,9 +126,10 @@ def test_tracing_leaves_stdout_alone(sandbox):
     assert traced.ok() == b"traced\n" and b"echo traced" in traced.stderr
 
 
-def test_a_shell_whose_output_is_redirected_still_answers(sandbox):
-    sandbox.shell("exec >/tmp/log 2>&1").ok()
-    assert sandbox.shell("echo logged; (exit 4)").ending == exited(4)
+def test_a_redirection_of_the_shells_output_lasts_for_one_command(sandbox):
+    assert sandbox.shell("exec >/tmp/log 2>&1; echo logged").ok() == b""
+    after = sandbox.shell("echo shown; (exit 4)")
+    assert (after.stdout, after.ending) == (b"shown\n", exited(4))
     assert sandbox.read("/tmp/log") == b"logged\n"
 
 
