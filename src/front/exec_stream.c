@@ -112,9 +112,6 @@ static const struct relay_ops ops = {sizeof(struct exec_relay), on_request, on_f
 static int check_start(const Dsec__V1__ExecStart *start, dsec_error *err) {
     if ((start->n_argv > 0) == (start->shell != NULL))
         return error_set(err, -EINVAL, "an exec needs either a command (argv) or a shell command, and not both");
-    if (start->base.n_unknown_fields > 0)
-        return error_set(err, -ENOTSUP, "this version does not know field %u of an exec, so cannot honour it",
-                         start->base.unknown_fields[0].tag);
     if (start->output_limit > OUTPUT_LIMIT_MAX)
         return error_set(err, -EINVAL, "an output limit of %" PRIu64 " bytes is more than 64 MiB", start->output_limit);
     if (start->shell && bytes_check("the shell command", start->shell->text, SIZE_MAX, err) < 0) return error_code(err);

@@ -64,9 +64,6 @@ int spec_check(const Dsec__V1__SandboxSpec *spec, dsec_error *err) {
         return error_code(err);
     if (*spec->cwd && *spec->cwd != '/')
         return error_set(err, -EINVAL, "working directory \"%.200s\" is not an absolute path", spec->cwd);
-    if (spec->base.n_unknown_fields > 0)
-        return error_set(err, -ENOTSUP, "this version does not know field %u of a sandbox's spec, so cannot honour it",
-                         spec->base.unknown_fields[0].tag);
     if (dsec__v1__sandbox_spec__get_packed_size(spec) > SPEC_MAX)
         return error_set(err, -E2BIG,
                          "the sandbox's command, environment and labels are too long: the limit is 256 KiB");

@@ -47,6 +47,37 @@ static const ProtobufCFieldDescriptor *find_bad_string(const ProtobufCMessageDes
     return NULL;
 }
 
+/* The first message with a field that its type lacks, or NULL. */
+static const ProtobufCMessage *find_unknown_field(const ProtobufCMessage *message) {
+    if (message->n_unknown_fields > 0) return message;
+    const char *base = (const char *)message;
+    for (unsigned i = 0; i < message->descriptor->n_fields; i++) {
+        const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
+        if (field->type != PROTOBUF_C_TYPE_MESSAGE) continue;
+        const void *member = base + field->offset, *quantifier = base + field->quantifier_offset;
+        if (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF && *(const uint32_t *)quantifier != field->id) continue;
+        bool repeated = field->label == PROTOBUF_C_LABEL_REPEATED;
+        const ProtobufCMessage *const *items = repeated ? *(const ProtobufCMessage *const *const *)member : member;
+        for (size_t j = 0, count = repeated ? *(const size_t *)quantifier : 1; j < count; j++) {
+            const ProtobufCMessage *found = items[j] ? find_unknown_field(items[j]) : NULL;
+            if (found) return found;
+        }
+    }
+    return NULL;
+}
+
+/* A field of a later version may narrow what a request does, so ignoring it would do what nobody asked for. Responses
+ * must be free to grow, and the health service's messages are not ours. */
+static int refuse_unknown_fields(const ProtobufCMessage *message, dsec_error *err) {
+    const ProtobufCMessageDescriptor *type = message->descriptor;
+    const char *last_word = strrchr(type->short_name, 'R');
+    if (!last_word || strcmp(last_word, "Request") != 0 || strcmp(type->package_name, "dsec.v1") != 0) return 0;
+    const ProtobufCMessage *found = find_unknown_field(message);
+    if (!found) return 0;
+    return error_set(err, -ENOTSUP, "this version does not know field %u of %s, so cannot honour it",
+                     found->unknown_fields[0].tag, found->descriptor->name);
+}
+
 static grpc_slice flatten(grpc_byte_buffer *bytes) {
     grpc_slice_buffer *parts = &bytes->data.raw.slice_buffer;
     if (parts->count == 1 && bytes->data.raw.compression == GRPC_COMPRESS_NONE) return grpc_slice_ref(parts->slices[0]);
@@ -67,6 +98,11 @@ int rpc_decode(ProtobufCMessage **out, const ProtobufCMessageDescriptor *type, g
     grpc_slice_unref(slice);
     if (bad) return error_set(err, -EINVAL, "\"%s\" in %s must be UTF-8 without NUL", bad->name, type->name);
     if (!message) return error_set(err, -EINVAL, "the message is not a valid %s", type->name);
+    int code = refuse_unknown_fields(message, err);
+    if (code < 0) {
+        protobuf_c_message_free_unpacked(message, NULL);
+        return code;
+    }
     *out = message;
     return 0;
 }

@@ -15,7 +15,8 @@ enum { RPC_MESSAGE_MAX = 4 << 20 };
 grpc_byte_buffer *rpc_encode(const void *message);
 
 /* Free the result with protobuf_c_message_free_unpacked(message, NULL). Refuses a string that is not UTF-8 or holds a
- * NUL, which protobuf-c would pass on, or cut short without a word. */
+ * NUL, which protobuf-c would pass on, or cut short without a word. Refuses an unknown field, at any depth, in a
+ * type of dsec.v1 whose name ends in "Request". */
 int rpc_decode(ProtobufCMessage **out, const ProtobufCMessageDescriptor *type, grpc_byte_buffer *bytes,
                dsec_error *err);
 

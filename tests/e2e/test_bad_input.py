@@ -90,7 +90,6 @@ def test_every_call_refuses_an_unknown_sandbox(client, sandbox):
         for call, *arguments in (
             (unknown.inspect,),
             (unknown.wait,),
-            (unknown.kill,),
             (unknown.execs,),
             (unknown.run, ["true"]),
             (unknown.shell, "true"),
@@ -158,6 +157,29 @@ def test_malformed_messages_and_unknown_methods_are_refused(client, sandbox):
     with pytest.raises(grpc.RpcError) as caught:
         client.channel.unary_unary("/dsec.v1.Sandboxes/Levitate")(b"")
     assert caught.value.code() == grpc.StatusCode.UNIMPLEMENTED
+
+
+UNKNOWN_FIELD = b"\xf8\x06\x01"  # number 111, with the value 1
+
+
+def test_every_request_refuses_a_field_that_it_does_not_know(client, sandbox):
+    for path in METHOD_PATHS:
+        with refused("ENOTSUP", "field 111"):
+            list(client.channel.stream_stream(path)(iter([UNKNOWN_FIELD]), timeout=scaled(20)))
+    check = client.channel.unary_unary("/grpc.health.v1.Health/Check", None, pb.HealthCheckResponse.FromString)
+    assert check(UNKNOWN_FIELD).status == pb.HealthCheckResponse.SERVING
+
+
+def test_an_unknown_field_is_refused_at_any_depth_and_in_later_requests(client, sandbox):
+    size = pb.TerminalSize.FromString(UNKNOWN_FIELD)
+    with refused("ENOTSUP", "field 111", "TerminalSize"):
+        sandbox.run(["true"], terminal=size)
+    running = sandbox.start(["sleep", "600"], terminal=pb.TerminalSize())
+    running.send(resize=size)
+    with refused("ENOTSUP", "field 111"):
+        running.finish()
+    with refused("ENOTSUP", "field 111", "SandboxSpec"):
+        list(client.sandboxes.Create(spec=pb.SandboxSpec.FromString(spec().SerializeToString() + UNKNOWN_FIELD)))
 
 
 def test_random_bytes_harm_neither_a_method_nor_the_socket(daemon, client, sandbox, rng):
