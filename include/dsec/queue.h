@@ -32,7 +32,7 @@ typedef struct dsec_event {
     const dsec_sandbox *sandbox;
     const dsec_exec *exec;
     const dsec_file *file;
-    const dsec_strings *ids;
+    const dsec_killed *killed;
     uint32_t index;     /* from 0 to count - 1, in any order */
     dsec_stream stream; /* a port's data is DSEC_STDOUT */
     dsec_bytes data;

@@ -128,22 +128,27 @@ DSEC_API int dsec_sandbox_extend(dsec_sandbox **out, dsec_client *client, const 
 DSEC_API int dsec_sandbox_extend_async(dsec_op **out, dsec_queue *queue, void *context, const char *id, uint64_t ttl_ms,
                                        dsec_error *err);
 
-/* Works in any state, even ended, and returns when no process of the workload is left. */
+/* Works in any state, even ended, and returns when no process of the workload is left. An unknown id is -ESRCH. */
 DSEC_API int dsec_sandbox_kill(dsec_client *client, const char *id, dsec_error *err);
 DSEC_API int dsec_sandbox_kill_async(dsec_op **out, dsec_queue *queue, void *context, const char *id, dsec_error *err);
 
 /* Exactly one field must be given: an empty selection is an error, and never means everything. */
 typedef struct dsec_selection {
     uint32_t size, flags;
-    const char *const *ids;    /* one unknown id fails the call before anything is done */
+    const char *const *ids;
     const char *const *labels; /* all must match */
 } dsec_selection;
 
 #define DSEC_SELECTION_INIT \
     { sizeof(dsec_selection), 0, NULL, NULL }
 
-/* The result, or the `ids` of DSEC_EVENT_DONE, is every id given; by label, those that had not already ended. */
-DSEC_API int dsec_sandbox_kill_many(dsec_strings **out, dsec_client *client, const dsec_selection *which,
+typedef struct dsec_killed {
+    dsec_strings ids;         /* every known id given; by label, those that had not already ended */
+    dsec_strings unknown_ids; /* the rest of those given, which are no error and spare no other */
+} dsec_killed;
+
+/* The _async form puts its result in the `killed` of DSEC_EVENT_DONE, as dsec_sandbox_kill_async does. */
+DSEC_API int dsec_sandbox_kill_many(dsec_killed **out, dsec_client *client, const dsec_selection *which,
                                     dsec_error *err);
 DSEC_API int dsec_sandbox_kill_many_async(dsec_op **out, dsec_queue *queue, void *context, const dsec_selection *which,
                                           dsec_error *err);

@@ -60,17 +60,23 @@ int dsec_sandbox_extend(dsec_sandbox **out, dsec_client *client, const char *id,
     return BLOCKING(out, client, err, dsec_sandbox_extend_async(NULL, queue, NULL, id, ttl_ms, err));
 }
 
-static void give_ids(struct event *done, const void *response) {
-    const Dsec__V1__KillResponse *killed = response;
-    dsec_strings *ids = arena_make(done->arena, dsec_strings);
-    if (ids) *ids = (dsec_strings){killed->n_ids, list_of_texts(done->arena, killed->ids, killed->n_ids)};
-    done->result = done->public.ids = ids;
+static dsec_strings strings_of(struct arena *arena, char **texts, size_t count) {
+    return (dsec_strings){count, list_of_texts(arena, texts, count)};
+}
+
+static void give_killed(struct event *done, const void *message) {
+    const Dsec__V1__KillResponse *response = message;
+    dsec_killed *killed = arena_make(done->arena, dsec_killed);
+    if (killed)
+        *killed = (dsec_killed){strings_of(done->arena, response->ids, response->n_ids),
+                                strings_of(done->arena, response->unknown_ids, response->n_unknown_ids)};
+    done->result = done->public.killed = killed;
 }
 
 int dsec_sandbox_kill_many_async(dsec_op **out, dsec_queue *queue, void *context, const dsec_selection *which,
                                  dsec_error *err) {
     static const struct unary_method method = {{"/dsec.v1.Sandboxes/Kill", &dsec__v1__kill_response__descriptor},
-                                               give_ids};
+                                               give_killed};
     AUTO_ARENA struct arena *parts = arena_new();
     Dsec__V1__KillRequest request = DSEC__V1__KILL_REQUEST__INIT;
     dsec_selection o;
@@ -86,15 +92,24 @@ int dsec_sandbox_kill_many_async(dsec_op **out, dsec_queue *queue, void *context
     return unary_start(out, queue, context, &method, &request, err);
 }
 
-int dsec_sandbox_kill_many(dsec_strings **out, dsec_client *client, const dsec_selection *which, dsec_error *err) {
+int dsec_sandbox_kill_many(dsec_killed **out, dsec_client *client, const dsec_selection *which, dsec_error *err) {
     return BLOCKING(out, client, err, dsec_sandbox_kill_many_async(NULL, queue, NULL, which, err));
 }
 
+static int refuse_unknown_id(const void *message, dsec_error *err) {
+    const Dsec__V1__KillResponse *response = message;
+    if (response->n_unknown_ids == 0) return 0;
+    return error_set(err, -ESRCH, "no such sandbox: \"%.100s\"", response->unknown_ids[0]);
+}
+
 int dsec_sandbox_kill_async(dsec_op **out, dsec_queue *queue, void *context, const char *id, dsec_error *err) {
-    dsec_selection which = DSEC_SELECTION_INIT;
-    which.ids = (const char *[]){id, NULL};
+    static const struct unary_method method = {
+        {"/dsec.v1.Sandboxes/Kill", &dsec__v1__kill_response__descriptor}, give_killed, .check = refuse_unknown_id};
+    Dsec__V1__KillRequest request = DSEC__V1__KILL_REQUEST__INIT;
+    request.ids = (char **)&id;
+    request.n_ids = 1;
     int code = text_require(id, "the sandbox's id", err);
-    return code < 0 ? code : dsec_sandbox_kill_many_async(out, queue, context, &which, err);
+    return code < 0 ? code : unary_start(out, queue, context, &method, &request, err);
 }
 
 int dsec_sandbox_kill(dsec_client *client, const char *id, dsec_error *err) {

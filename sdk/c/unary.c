@@ -13,7 +13,8 @@ struct unary {
 static int on_response(dsec_op *op, const void *response, dsec_error *err) {
     struct unary *u = (struct unary *)op;
     if (u->answered) return error_protocol(err, "it answered twice");
-    int code = op_keep_response(op, u->keeper, err);
+    int code = u->method->check ? u->method->check(response, err) : 0;
+    if (code == 0) code = op_keep_response(op, u->keeper, err);
     if (code < 0) return code;
     u->answered = true;
     if (u->response) *u->response = response;

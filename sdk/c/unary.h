@@ -8,6 +8,8 @@ struct unary_method {
     /* Fills in the last event, pointing into the response, which its arena keeps. NULL if there is nothing to give. */
     void (*convert)(struct event *done, const void *response);
     bool waits_for_sandbox; /* so the client's call timeout does not apply */
+    /* Turns a response into a failure. May be NULL. */
+    int (*check)(const void *response, dsec_error *err);
 };
 
 int unary_start(dsec_op **out, dsec_queue *queue, void *context, const struct unary_method *method, const void *request,

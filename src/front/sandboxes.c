@@ -138,6 +138,8 @@ struct vigil {
     size_t count, capacity, running;
     struct sandbox **sandboxes;
     struct sandbox_watcher *watchers;
+    size_t unknown_count;
+    char **unknown_ids;
 };
 
 static void vigil_add(struct vigil *vigil, struct sandbox *sandbox) {
@@ -154,6 +156,8 @@ static void vigil_free(struct vigil *vigil) {
         if (vigil->watchers) sandbox_unwatch(&vigil->watchers[i]);
         sandbox_unref(vigil->sandboxes[i]);
     }
+    for (size_t i = 0; i < vigil->unknown_count; i++) free(vigil->unknown_ids[i]);
+    free(vigil->unknown_ids);
     free(vigil->watchers);
     free(vigil->sandboxes);
     free(vigil);
@@ -215,6 +219,8 @@ static void answer_kill(const struct vigil *vigil) {
     Dsec__V1__KillResponse response = DSEC__V1__KILL_RESPONSE__INIT;
     response.ids = ids;
     response.n_ids = vigil->count;
+    response.unknown_ids = vigil->unknown_ids;
+    response.n_unknown_ids = vigil->unknown_count;
     rpc_reply(vigil->call, &response);
 }
 
@@ -225,8 +231,12 @@ static int choose_victims(struct vigil *vigil, const struct node *node, const Ds
     if (request->n_ids > KILL_MAX) return error_set(err, -E2BIG, "a kill names at most %d ids", KILL_MAX);
     for (size_t i = 0; i < request->n_ids; i++) {
         struct sandbox *sandbox;
-        if (node_find(&sandbox, node, request->ids[i], err) < 0) return error_code(err);
-        vigil_add(vigil, sandbox);
+        if (node_find(&sandbox, node, request->ids[i], NULL) == 0) {
+            vigil_add(vigil, sandbox);
+            continue;
+        }
+        if (!vigil->unknown_ids) vigil->unknown_ids = must_calloc(request->n_ids, sizeof *vigil->unknown_ids);
+        vigil->unknown_ids[vigil->unknown_count++] = must_strdup(request->ids[i]);
     }
     for (struct sandbox *s = request->n_labels ? node_first_after(node, 0) : NULL; s; s = sandbox_next(s)) {
         Dsec__V1__Sandbox view;

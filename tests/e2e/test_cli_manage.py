@@ -45,7 +45,8 @@ def test_labels_select_what_is_listed_and_killed(dsec):
     assert sorted(lines(dsec, "kill", "--label", "cli=doomed")) == sorted(doomed)
     eventually(lambda: lines(dsec, "ls", "-q") == [spared], "the others to end")
     assert [ended["cause"] for ended in as_json(dsec, "ls", "--all", "--label", "cli=doomed")] == ["killed"] * 2
-    assert dsec("kill", spared, "absent", check=False).returncode == 1
+    done = dsec("kill", "absent", spared, check=False)
+    assert (done.returncode, done.stdout.decode()) == (1, f"{spared}\n") and b"absent" in done.stderr
     assert as_json(dsec, "kill", spared) == [spared]
     assert lines(dsec, "wait", spared) == ["killed"]
     assert as_json(dsec, "ls") == []

@@ -38,10 +38,16 @@ def test_kill_by_label_names_those_that_had_not_ended(client):
     assert set(client.ids(labels={"job": "doomed"}, include_ended=True)) == {first.id, second.id}
 
 
+def test_an_unknown_id_spares_no_other(client):
+    first, second = client.create_many(2, "busybox")
+    answer = client.sandboxes.Kill(ids=["unknown", first.id, "", second.id])
+    assert (answer.ids, answer.unknown_ids) == ([first.id, second.id], ["unknown", ""])
+    assert client.ids() == []
+    assert client.sandboxes.Kill(ids=["unknown"]) == pb.KillResponse(unknown_ids=["unknown"])
+
+
 def test_a_kill_that_is_unclear_kills_nothing(client):
     sandbox = client.create("busybox", labels={"a": "1"})
-    with refused("ESRCH", "unknown"):
-        client.sandboxes.Kill(ids=[sandbox.id, "unknown"])
     for fields in ({}, {"ids": [sandbox.id], "labels": {"a": "1"}}):
         with refused("EINVAL"):
             client.sandboxes.Kill(**fields)

@@ -104,7 +104,7 @@ static int start_phase(enum phase phase, char *id) {
 static const char *id_in(const dsec_event *event) {
     if (event->exec) return event->exec->out.data;
     if (event->file) return event->file->content.data;
-    if (event->ids) return event->ids->items[0];
+    if (event->killed) return event->killed->ids.items[0];
     return event->sandbox ? event->sandbox->id : NULL;
 }
 

@@ -60,8 +60,8 @@ TEST(each_call_is_right_or_says_that_memory_ran_out) {
     EXHAUST(dsec_file, dsec_file_read(&result, client, sandbox, "/tmp/t/f", 0, &err), result->content.size == 2)
     EXHAUST(dsec_nodes, dsec_node_list(&result, client, &err), *result->items[0]->backends)
     EXHAUST(dsec_images, dsec_image_list(&result, client, &err), result->count > 0)
-    EXHAUST(dsec_strings, dsec_sandbox_kill_many(&result, client, OPTS(dsec_selection, .ids = LIST(sandbox)), &err),
-            strcmp(result->items[0], sandbox) == 0)
+    EXHAUST(dsec_killed, dsec_sandbox_kill_many(&result, client, OPTS(dsec_selection, .ids = LIST(sandbox)), &err),
+            strcmp(result->ids.items[0], sandbox) == 0)
 }
 
 int main(int argc, char **argv) {

@@ -76,6 +76,7 @@ TEST(errors_carry_the_daemons_code_and_words) {
                    "memory");
     assert_refused(dsec_sandbox_inspect(NULL, client, "n\xc3\xb8pe 100%", &err), ESRCH, "n\xc3\xb8pe 100%");
     assert_refused(dsec_sandbox_inspect(NULL, client, "\xff", &err), EINVAL, "UTF-8");
+    assert_refused(dsec_sandbox_kill(client, "absent", &err), ESRCH, "absent");
     assert_ok(dsec_sandbox_kill(client, sandbox, &err));
     assert_refused(dsec_file_read(NULL, client, sandbox, "/f", 0, &err), ESHUTDOWN, "killed");
     dsec_exec *late = run("true", NULL);
@@ -113,10 +114,15 @@ TEST(a_list_spans_pages_and_labels_select) {
     assert_int_equal(found->count, COUNT);
     for (int i = 1; i < COUNT; i++) assert_string_not_equal(found->items[i]->id, found->items[0]->id);
 
-    dsec_strings *killed;
-    assert_ok(dsec_sandbox_kill_many(NULL, client, OPTS(dsec_selection, .ids = LIST(found->items[0]->id)), &err));
+    dsec_killed *killed;
+    const char *first = found->items[0]->id;
+    assert_ok(dsec_sandbox_kill_many(&killed, client, OPTS(dsec_selection, .ids = LIST("absent", first)), &err));
+    hold(killed);
+    assert_true(killed->ids.count == 1 && killed->unknown_ids.count == 1);
+    assert_string_equal(killed->ids.items[0], first);
+    assert_string_equal(killed->unknown_ids.items[0], "absent");
     assert_ok(dsec_sandbox_kill_many(&killed, client, OPTS(dsec_selection, .labels = LIST(labels[1])), &err));
-    assert_int_equal(((dsec_strings *)hold(killed))->count, COUNT - 1);
+    assert_int_equal(((dsec_killed *)hold(killed))->ids.count, COUNT - 1);
     assert_int_equal(list(labels[0], 0)->count, 0);
     assert_int_equal(list(labels[0], DSEC_LIST_ENDED)->count, COUNT);
     assert_string_equal(output_of("echo spared"), "spared\n");

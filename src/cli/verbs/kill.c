@@ -6,21 +6,22 @@ static int run(const struct invocation *call) {
     which.ids = call->operands.items;
     which.labels = call->options.labels.items;
     if (!which.ids == !which.labels) return verb_misused(call, "kill needs either ids or --label");
-    SCOPED_RESULT dsec_strings *killed = NULL;
+    SCOPED_RESULT dsec_killed *killed = NULL;
     dsec_error err;
     if (dsec_sandbox_kill_many(&killed, call->client, &which, &err) < 0) return verb_failed(call, &err);
     if (call->options.json)
-        print_json(json_of_list(killed->items));
+        print_json(json_of_list(killed->ids.items));
     else
-        for (size_t i = 0; i < killed->count; i++) puts(killed->items[i]);
-    return 0;
+        for (size_t i = 0; i < killed->ids.count; i++) puts(killed->ids.items[i]);
+    for (size_t i = 0; i < killed->unknown_ids.count; i++) say("no such sandbox: \"%s\"", killed->unknown_ids.items[i]);
+    return killed->unknown_ids.count > 0 ? STATUS_FAILED : 0;
 }
 
 const struct verb kill_verb = {
     .name = "kill",
     .operands = "[ID...]",
     .summary = "End sandboxes, by id or by label, and print their ids",
-    .details = "It returns when none of their processes is left. One unknown id fails it before anything is killed.",
+    .details = "It returns when none of their processes is left. An unknown id is an error, but spares no other.",
     .operands_max = ANY_NUMBER,
     .flags = {selection_flags},
     .run = run,
