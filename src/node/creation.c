@@ -7,6 +7,8 @@
 #include <inttypes.h>
 
 enum { KEY_MAX = 256 };
+/* Each answer and each record holds the spec, and all of a batch's may be waiting to be written at once. */
+#define BATCH_BYTES_MAX (64 * MIB)
 
 struct creation {
     creation_callback callback;
@@ -32,11 +34,11 @@ static void on_change(struct sandbox_watcher *watcher) {
     report(c, (uint32_t)(watcher - c->watchers), s, failure);
 }
 
-static struct sandbox *make_sandbox(struct node *node, const Dsec__V1__SandboxSpec *spec) {
+static struct sandbox *make_sandbox(struct node *node, Dsec__V1__SandboxSpec *spec) {
     char id[SANDBOX_ID_DIGITS + 1];
     memcpy(id, node->options.host->node_id, NODE_ID_DIGITS);
     random_hex(id + NODE_ID_DIGITS, SANDBOX_ID_DIGITS - NODE_ID_DIGITS);
-    return sandbox_new(node, id, ++node->last_serial, spec_copy(spec));
+    return sandbox_new(node, id, ++node->last_serial, spec_ref(spec));
 }
 
 static int check_request(struct node *node, const Dsec__V1__CreateRequest *request, dsec_error *err) {
@@ -45,6 +47,12 @@ static int check_request(struct node *node, const Dsec__V1__CreateRequest *reque
     if (*backend && !node_backend_named(node, backend))
         return error_set(err, -ENOTSUP, "this node has no backend named \"%.100s\"", backend);
     if (strlen(request->key) > KEY_MAX) return error_set(err, -EINVAL, "the key is longer than %d bytes", KEY_MAX);
+    size_t size = dsec__v1__sandbox_spec__get_packed_size(request->spec);
+    if ((uint64_t)request->count * size > BATCH_BYTES_MAX)
+        return error_set(err, -E2BIG,
+                         "%" PRIu32
+                         " sandboxes with a spec of %zu bytes are more than the limit of 64 MiB for one request",
+                         request->count, size);
     return 0;
 }
 
@@ -71,16 +79,18 @@ int creation_new(struct creation **out, struct node *node, const Dsec__V1__Creat
 
     struct creation *c = must_calloc(1, sizeof *c + count * sizeof *c->watchers);
     *c = (struct creation){.keyed = key != NULL, .count = count, .unreported = count};
+    Dsec__V1__SandboxSpec *spec = spec_copy(request->spec);
     for (uint32_t i = 0; i < count; i++) {
         if (key && key->places[i].spent) continue;
         struct sandbox *s = key ? key->places[i].sandbox : NULL;
         if (!s) {
-            s = make_sandbox(node, request->spec);
+            s = make_sandbox(node, spec);
             if (key) key_bind(key, i, s);
             start_enqueue(s);
         }
         sandbox_watch(&c->watchers[i], s, on_change, c);
     }
+    spec_unref(spec);
     *out = c;
     return 0;
 }

@@ -43,7 +43,7 @@ static void on_closed(uv_handle_t *timer) {
     if (s->ending.cause) free(s->ending.detail);
     free(s->ending.main_output.data);
     free(s->start_failure);
-    spec_free(s->spec);
+    spec_unref(s->spec);
     fd_close(&s->instance.link_fd);
     free(s);
 }

@@ -23,6 +23,12 @@ enum {
     LABEL_VALUE_MAX = 1024,
 };
 
+struct shared_spec {
+    Dsec__V1__SandboxSpec spec; /* borrows from `unpacked` */
+    Dsec__V1__SandboxSpec *unpacked;
+    unsigned references;
+};
+
 static int check_limits(const Dsec__V1__SandboxSpec *spec, dsec_error *err) {
     if (spec->memory_bytes && (spec->memory_bytes < MEMORY_MIN || spec->memory_bytes > MEMORY_MAX))
         return error_set(err, -EINVAL, "a memory limit of %" PRIu64 " bytes is not between 8 MiB and 64 TiB",
@@ -94,11 +100,22 @@ Dsec__V1__SandboxSpec *spec_copy(const Dsec__V1__SandboxSpec *spec) {
     AUTO_FREE uint8_t *bytes = pack_sorted(&size, filled);
     Dsec__V1__SandboxSpec *copy = dsec__v1__sandbox_spec__unpack(NULL, size, bytes);
     if (!copy) abort(); /* only memory can be lacking */
-    return copy;
+    struct shared_spec *shared = must_new(struct shared_spec);
+    *shared = (struct shared_spec){*copy, copy, 1};
+    return &shared->spec;
 }
 
-void spec_free(Dsec__V1__SandboxSpec *spec) {
-    if (spec) dsec__v1__sandbox_spec__free_unpacked(spec, NULL);
+Dsec__V1__SandboxSpec *spec_ref(Dsec__V1__SandboxSpec *spec) {
+    CONTAINER_OF(spec, struct shared_spec, spec)->references++;
+    return spec;
+}
+
+void spec_unref(Dsec__V1__SandboxSpec *spec) {
+    if (!spec) return;
+    struct shared_spec *shared = CONTAINER_OF(spec, struct shared_spec, spec);
+    if (--shared->references > 0) return;
+    dsec__v1__sandbox_spec__free_unpacked(shared->unpacked, NULL);
+    free(shared);
 }
 
 void spec_digest(uint8_t out[SPEC_DIGEST_SIZE], const Dsec__V1__SandboxSpec *spec) {

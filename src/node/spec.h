@@ -9,9 +9,11 @@
 enum { SPEC_LAYERS_MAX = 32, SPEC_DIGEST_SIZE = 32 };
 
 int spec_check(const Dsec__V1__SandboxSpec *spec, dsec_error *err);
-/* With its labels sorted by key and the defaults filled in. */
+/* With its labels sorted by key and the defaults filled in. A batch shares one copy, so it is never changed. */
 Dsec__V1__SandboxSpec *spec_copy(const Dsec__V1__SandboxSpec *spec);
-void spec_free(Dsec__V1__SandboxSpec *spec);
+/* These two take only what spec_copy gave, and run on the loop. */
+Dsec__V1__SandboxSpec *spec_ref(Dsec__V1__SandboxSpec *spec);
+void spec_unref(Dsec__V1__SandboxSpec *spec);
 /* Of the spec as it was asked for. The order of its labels does not count. */
 void spec_digest(uint8_t out[SPEC_DIGEST_SIZE], const Dsec__V1__SandboxSpec *spec);
 bool spec_has_label(const Dsec__V1__SandboxSpec *spec, const char *key, const char *value);

@@ -8,7 +8,7 @@ import pytest
 
 from harness.api import pb
 from harness.client import Client, refused, spec
-from harness.settings import GIB, eventually, scaled_ms
+from harness.settings import GIB, MIB, eventually, scaled_ms
 
 
 def test_defaults_are_filled_in_and_the_lifetime_is_finite(client):
@@ -137,6 +137,24 @@ def test_the_queue_is_bounded(new_daemon):
     with ThreadPoolExecutor(16) as pool:
         attempts = [pool.submit(attempt, n) for n in range(60)]
     assert sum(not attempt.exception() and bool(attempt.result()) for attempt in attempts) == 20
+
+
+def test_a_batch_of_large_specs_is_bounded(client):
+    large = spec("busybox", env=[f"V{n}={'x' * 120_000}" for n in range(2)])
+    with refused("E2BIG", "64 MiB"):
+        next(client.sandboxes.Create(spec=large, count=64 * MIB // large.ByteSize() + 1))
+    assert client.ids() == []
+
+
+def test_a_batch_shares_its_spec(new_daemon):
+    daemon = new_daemon()
+    before = daemon.memory()
+    # Short variables take far more room in memory than on the wire: some 200 KiB for each copy of these.
+    batch = daemon.client.sandboxes.Create(spec=spec("busybox", env=["A="] * 4096), count=2000)
+    assert next(batch).sandbox.id
+    grown = daemon.memory() - before
+    batch.cancel()
+    assert grown < 200 * MIB
 
 
 def test_kill_works_on_queued_starting_and_running_sandboxes(daemon, client):
