@@ -11,6 +11,11 @@
 
 enum { ENDPOINTS_MAX = 2, ACCEPTORS_PER_METHOD = 8 };
 
+/* gRPC reads a call's first request before we see its token, so these two are all that bounds a stranger on TCP. The
+ * first leaves one client three calls for each of 10,000 sandboxes. Beyond the second, gRPC cancels calls. */
+enum { TCP_CALLS_PER_CONNECTION_MAX = 32768 };
+#define TCP_MEMORY_MAX GIB
+
 /* One gRPC server for each address, because a call does not reliably say which address it came to. */
 struct endpoint {
     struct rpc_server *server;
@@ -136,6 +141,7 @@ static grpc_server *new_grpc_server(bool local) {
         int value;
     } settings[] = {
         {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, RPC_MESSAGE_MAX},
+        {GRPC_ARG_MAX_CONCURRENT_STREAMS, local ? INT_MAX : TCP_CALLS_PER_CONNECTION_MAX},
         {GRPC_ARG_ALLOW_REUSEPORT, 0}, /* or two daemons would share a port without a word */
         {GRPC_ARG_ENABLE_CHANNELZ, 0},
         /* A client whose machine dies sends no reset; its execs must still be cancelled. */
@@ -147,10 +153,19 @@ static grpc_server *new_grpc_server(bool local) {
         {"grpc.server.max_pending_requests", INT_MAX},
         {"grpc.server.max_pending_requests_hard_limit", INT_MAX},
     };
-    grpc_arg args[COUNT_OF(settings)];
-    for (size_t i = 0; i < COUNT_OF(settings); i++)
-        args[i] = (grpc_arg){GRPC_ARG_INTEGER, (char *)settings[i].key, {.integer = settings[i].value}};
-    return grpc_server_create(&(grpc_channel_args){COUNT_OF(args), args}, NULL);
+    grpc_arg args[COUNT_OF(settings) + 1];
+    size_t count = 0;
+    for (; count < COUNT_OF(settings); count++)
+        args[count] = (grpc_arg){GRPC_ARG_INTEGER, (char *)settings[count].key, {.integer = settings[count].value}};
+    if (local) return grpc_server_create(&(grpc_channel_args){count, args}, NULL);
+
+    grpc_resource_quota *quota = grpc_resource_quota_create("tcp");
+    grpc_resource_quota_resize(quota, TCP_MEMORY_MAX);
+    args[count++] =
+        (grpc_arg){GRPC_ARG_POINTER, GRPC_ARG_RESOURCE_QUOTA, {.pointer = {quota, grpc_resource_quota_arg_vtable()}}};
+    grpc_server *grpc = grpc_server_create(&(grpc_channel_args){count, args}, NULL);
+    grpc_resource_quota_unref(quota);
+    return grpc;
 }
 
 static int bind_address(grpc_server *grpc, const struct rpc_listener *listener) {

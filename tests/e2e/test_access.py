@@ -1,5 +1,6 @@
 """Who may call: the socket's permissions, the token on TCP, and TLS."""
 
+import contextlib
 import grp
 import os
 import socket
@@ -10,10 +11,11 @@ import sys
 import grpc
 import pytest
 
-from harness import host
-from harness.api import METHOD_PATHS
+from harness import host, http2
+from harness.api import METHOD_PATHS, pb
 from harness.client import Client, refused
 from harness.daemon import dsecd
+from harness.settings import GIB, KIB, MIB
 
 NOBODY = 65534
 
@@ -85,6 +87,37 @@ def test_every_method_on_tcp_needs_the_whole_token(new_daemon, address):
     with Client(address) as remote, pytest.raises(grpc.RpcError) as caught:
         remote.node()
     assert caught.value.code() == grpc.StatusCode.UNAUTHENTICATED
+
+
+def test_a_tcp_connection_has_a_limit_on_calls(new_daemon):
+    port = host.free_port()
+    new_daemon("--listen", f"127.0.0.1:{port}", images=False)
+    with contextlib.closing(http2.Connection(port)) as connection:
+        assert connection.settings.get(http2.MAX_CONCURRENT_STREAMS) == 32768
+
+
+@pytest.mark.full
+def test_unfinished_requests_without_a_token_take_bounded_memory(new_daemon):
+    port = host.free_port()
+    daemon = new_daemon("--listen", f"127.0.0.1:{port}", images=False)
+    with contextlib.closing(http2.Connection(port)) as connection, contextlib.suppress(ConnectionError):
+        for _ in range(768):
+            connection.leave_unfinished("/dsec.v1.Sandboxes/Create", 4 * MIB)
+    assert int(host.status(daemon.pid)["VmHWM"][0]) * KIB < 2 * GIB
+    with Client(f"127.0.0.1:{port}", daemon.token) as remote:
+        assert remote.node().id == daemon.node_id
+
+
+@pytest.mark.full
+def test_one_tcp_connection_holds_three_calls_for_each_of_ten_thousand_sandboxes(new_daemon, address):
+    daemon = new_daemon("--listen", address)
+    with Client(address, daemon.token) as remote:
+        sandbox = remote.create("busybox")
+        wait = remote.channel.unary_unary("/dsec.v1.Sandboxes/Wait", None, pb.Sandbox.FromString)
+        request = pb.WaitRequest(id=sandbox.id).SerializeToString()
+        waits = [wait.future(request, metadata=remote.metadata) for _ in range(30_000)]
+        sandbox.kill()
+        assert {each.result().ending.cause for each in waits} == {pb.SANDBOX_CAUSE_KILLED}
 
 
 def test_tls_serves_those_who_trust_it_and_still_needs_the_token(new_daemon, address, scratch):
