@@ -108,7 +108,8 @@ typedef struct dsec_attach_opts {
 #define DSEC_ATTACH_OPTS_INIT \
     { sizeof(dsec_attach_opts), 0, 0, 0 }
 
-/* Follows to its end a command that is running, or has ended and is still kept. */
+/* Follows to its end a command that is running, or has ended and is still kept. A main command that ended its
+ * sandbox is kept as long as that can be inspected, with the last 2 KiB of its output. */
 DSEC_API int dsec_exec_attach(dsec_exec **out, dsec_client *client, const char *sandbox_id, uint64_t exec_id,
                               const dsec_attach_opts *opts, dsec_error *err);
 DSEC_API int dsec_exec_attach_async(dsec_op **out, dsec_queue *queue, void *context, const char *sandbox_id,

@@ -40,6 +40,8 @@ DSEC_API const char *dsec_blame_name(dsec_blame blame);
 DSEC_API const char *dsec_sandbox_state_name(dsec_sandbox_state state);
 DSEC_API const char *dsec_sandbox_cause_name(dsec_sandbox_cause cause);
 
+struct dsec_exec; /* see <dsec/exec.h> */
+
 /* A sandbox as it was when the daemon answered. Calls name a sandbox by its id, which any process may use. */
 typedef struct dsec_sandbox {
     const char *id;
@@ -65,6 +67,8 @@ typedef struct dsec_sandbox {
     int64_t ended_unix_ms;
     int exit_code;          /* the main command's status if the cause is DSEC_SANDBOX_EXITED, and otherwise -1 */
     dsec_bytes main_output; /* the last 2 KiB that it wrote */
+    /* How it ended, without its output or pid. NULL unless the cause is DSEC_SANDBOX_EXITED. */
+    const struct dsec_exec *main_result;
 } dsec_sandbox;
 
 typedef struct dsec_sandboxes {

@@ -2,6 +2,12 @@
 
 #include "arguments.h"
 
+static const dsec_exec *convert_main_result(struct arena *arena, const Dsec__V1__ExecResult *result) {
+    dsec_exec *exec = result ? exec_new(arena, 1, 0) : NULL;
+    if (exec) exec_set_result(exec, result);
+    return exec;
+}
+
 const void *convert_sandbox(struct arena *arena, const void *message) {
     static const Dsec__V1__SandboxSpec no_spec = DSEC__V1__SANDBOX_SPEC__INIT;
     static const Dsec__V1__Ending no_ending = DSEC__V1__ENDING__INIT;
@@ -33,8 +39,9 @@ const void *convert_sandbox(struct arena *arena, const void *message) {
         .blame = (dsec_blame)ending->blame,
         .detail = ending->detail,
         .ended_unix_ms = ending->at_unix_ms,
-        .exit_code = ending->cause == DSEC__V1__SANDBOX_CAUSE__SANDBOX_CAUSE_EXITED ? ending->exit_code : -1,
+        .exit_code = ending->main_result ? ending->main_result->exit_code : -1,
         .main_output = arena_bytes(arena, ending->main_output.data, ending->main_output.len),
+        .main_result = convert_main_result(arena, ending->main_result),
     };
     return sandbox;
 }

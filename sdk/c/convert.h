@@ -5,6 +5,7 @@
 
 #include <dsec/exec.h>
 #include <dsec/v1/exec.pb-c.h>
+#include <dsec/v1/sandboxes.pb-c.h>
 
 /* A dsec_sandbox from a Dsec__V1__Sandbox, or NULL. */
 const void *convert_sandbox(struct arena *arena, const void *message);

@@ -54,7 +54,8 @@ json_t *sandbox_record(const dsec_sandbox *sandbox) {
     put_text(record, "cause", dsec_sandbox_cause_name(sandbox->cause));
     put_text(record, "blame", dsec_blame_name(sandbox->blame));
     put_text(record, "detail", sandbox->detail);
-    if (sandbox->cause != DSEC_SANDBOX_EXITED) return record;
+    if (!sandbox->main_result) return record;
+    put(record, "main_result", exec_record(sandbox->main_result));
     put(record, "exit_code", json_integer(sandbox->exit_code));
     put(record, "main_output", json_of_bytes(sandbox->main_output));
     return record;

@@ -1,6 +1,7 @@
 #include "front/exec_messages.h"
 
 #include "base/text.h"
+#include "node/result.h"
 
 #include <string.h>
 
@@ -8,28 +9,12 @@ enum { SIGNAL_MAX = 64, SHELL_NAME_MAX = 64 };
 
 void exec_result_fill(struct exec_result *out, struct wire_result result, struct frame *frame,
                       const struct sandbox *sandbox) {
-    wire_result_check(&result);
     Dsec__V1__ExecResult *m = &out->message;
-    *m = (Dsec__V1__ExecResult)DSEC__V1__EXEC_RESULT__INIT;
     out->detail.message[0] = '\0';
     if (frame) frame_next_text(out->detail.message, sizeof out->detail.message, frame);
-    m->detail = out->detail.message;
-    m->cause = (Dsec__V1__ExecCause)result.cause;
-    m->blame = (Dsec__V1__Blame)result.blame;
-    m->exit_code = result.exit_code;
-    m->signal = result.signal;
-    m->wall_ns = result.wall_ns;
-    m->cpu_ns = result.cpu_ns;
-    m->stalled_ns = result.stalled_ns;
-    m->stdout_bytes = result.sizes[0];
-    m->stderr_bytes = result.sizes[1];
-    m->oom_kills = result.oom_kills;
-    m->truncated = (result.flags & RESULT_TRUNCATED) != 0;
-    m->output_held = (result.flags & RESULT_OUTPUT_HELD) != 0;
-    m->shell_started = (result.flags & RESULT_SHELL_STARTED) != 0;
-    m->shell_ended = (result.flags & RESULT_SHELL_ENDED) != 0;
+    result_describe(m, result, out->detail.message);
     const Dsec__V1__Ending *ending = sandbox_ending(sandbox);
-    if (result.cause == EXEC_SANDBOX_ENDED && ending) {
+    if (m->cause == DSEC__V1__EXEC_CAUSE__EXEC_CAUSE_SANDBOX_ENDED && ending) {
         m->sandbox_cause = ending->cause;
         m->blame = ending->blame;
         sandbox_ended_error(sandbox, &out->detail);

@@ -5,9 +5,11 @@
 
 #include <inttypes.h>
 
+enum { MAIN_EXEC_ID = 1 };
+
 struct exec_relay {
     struct relay relay;
-    bool attaches, detaches, started;
+    bool attaches, reads_main, detaches, started, missed_output;
     uint64_t offsets[2]; /* the end of what has been passed on */
 };
 
@@ -45,9 +47,7 @@ static int on_request(struct relay *relay, const void *message, dsec_error *err)
     }
 }
 
-static void send_started(struct exec_relay *exec, const struct frame *frame) {
-    struct wire_started wire;
-    frame_fixed(&wire, sizeof wire, frame);
+static void send_started(struct exec_relay *exec, struct wire_started wire) {
     Dsec__V1__ExecStarted started = DSEC__V1__EXEC_STARTED__INIT;
     started.exec_id = wire.exec_id;
     started.pid = (uint32_t)wire.pid;
@@ -58,47 +58,77 @@ static void send_started(struct exec_relay *exec, const struct frame *frame) {
     rpc_send(exec->relay.call, &response);
 }
 
-static void send_output(struct exec_relay *exec, const struct frame *frame) {
-    struct wire_output wire;
-    frame_fixed(&wire, sizeof wire, frame);
+static void send_output(struct exec_relay *exec, struct wire_output wire, const void *data, size_t size) {
     Dsec__V1__ExecOutput output = DSEC__V1__EXEC_OUTPUT__INIT;
     output.stream =
         wire.stream ? DSEC__V1__OUTPUT_STREAM__OUTPUT_STREAM_STDERR : DSEC__V1__OUTPUT_STREAM__OUTPUT_STREAM_STDOUT;
     output.offset = wire.offset;
-    output.data = (ProtobufCBinaryData){frame->tail_size, (uint8_t *)frame->tail};
-    exec->offsets[wire.stream != 0] = wire.offset + frame->tail_size;
+    output.data = (ProtobufCBinaryData){size, (uint8_t *)data};
+    exec->missed_output |= wire.offset > exec->offsets[wire.stream != 0];
+    exec->offsets[wire.stream != 0] = wire.offset + size;
     Dsec__V1__ExecResponse response = DSEC__V1__EXEC_RESPONSE__INIT;
     response.response_case = DSEC__V1__EXEC_RESPONSE__RESPONSE_OUTPUT;
     response.output = &output;
     rpc_send(exec->relay.call, &response);
 }
 
+static void reply(struct relay *relay, Dsec__V1__ExecResult *result) {
+    Dsec__V1__ExecResponse response = DSEC__V1__EXEC_RESPONSE__INIT;
+    response.response_case = DSEC__V1__EXEC_RESPONSE__RESPONSE_RESULT;
+    response.result = result;
+    rpc_reply(relay->call, &response);
+}
+
 static void send_result(struct relay *relay, struct wire_result wire, struct frame *frame) {
     struct exec_result result;
     exec_result_fill(&result, wire, frame, relay->sandbox);
-    Dsec__V1__ExecResponse response = DSEC__V1__EXEC_RESPONSE__INIT;
-    response.response_case = DSEC__V1__EXEC_RESPONSE__RESPONSE_RESULT;
-    response.result = &result.message;
-    rpc_reply(relay->call, &response);
+    reply(relay, &result.message);
 }
 
 static void on_frame(struct relay *relay, struct frame *frame) {
     struct exec_relay *exec = (struct exec_relay *)relay;
-    struct wire_result result = {0};
-    if (frame->type == FRAME_RESULT) frame_fixed(&result, sizeof result, frame);
-    if (frame->type == FRAME_STARTED && !exec->started)
-        send_started(exec, frame);
-    else if (frame->type == FRAME_OUTPUT)
-        send_output(exec, frame);
-    else if (frame->type == FRAME_DONE && exec->detaches && exec->started)
+    if (frame->type == FRAME_STARTED && !exec->started) {
+        struct wire_started started;
+        frame_fixed(&started, sizeof started, frame);
+        send_started(exec, started);
+    } else if (frame->type == FRAME_OUTPUT) {
+        struct wire_output output;
+        frame_fixed(&output, sizeof output, frame);
+        send_output(exec, output, frame->tail, frame->tail_size);
+    } else if (frame->type == FRAME_DONE && exec->detaches && exec->started) {
         rpc_finish(relay->call, NULL);
-    else if (frame_is_last(frame))
+    } else if (frame_is_last(frame)) {
+        struct wire_result result = {0};
+        if (frame->type == FRAME_RESULT) frame_fixed(&result, sizeof result, frame);
         send_result(relay, result, frame);
+    }
 }
 
-/* The agent has taken the rest of the output, and its true size, with it. */
+/* The ending keeps the main command's result and the end of its output, all of which is stdout. */
+static void replay_main(struct exec_relay *exec, const Dsec__V1__Ending *ending) {
+    Dsec__V1__ExecResult result = *ending->main_result;
+    uint64_t size = result.stdout_bytes, kept_from = size - ending->main_output.len;
+    if (exec->offsets[0] > size || exec->offsets[1] > 0) {
+        rpc_fail(exec->relay.call, -EINVAL, "an offset is past the %" PRIu64 " bytes of stdout and 0 of stderr", size);
+        return;
+    }
+    if (!exec->started) send_started(exec, (struct wire_started){.exec_id = MAIN_EXEC_ID});
+    uint64_t from = exec->offsets[0] > kept_from ? exec->offsets[0] : kept_from;
+    if (from < size)
+        send_output(exec, (struct wire_output){.offset = from}, ending->main_output.data + (from - kept_from),
+                    size - from);
+    result.truncated = exec->missed_output || exec->offsets[0] < size;
+    reply(&exec->relay, &result);
+}
+
 static void on_ended(struct relay *relay) {
-    const struct exec_relay *exec = (struct exec_relay *)relay;
+    struct exec_relay *exec = (struct exec_relay *)relay;
+    const Dsec__V1__Ending *ending = sandbox_ending(relay->sandbox);
+    if (exec->reads_main && ending && ending->main_result) {
+        replay_main(exec, ending);
+        return;
+    }
+    /* The agent has taken the rest of the output, and its true size, with it. */
     struct wire_result result = {.cause = EXEC_SANDBOX_ENDED,
                                  .blame = BLAME_PLATFORM,
                                  .exit_code = STATUS_PLATFORM,
@@ -157,6 +187,7 @@ static void attach_exec(struct rpc_call *call, const Dsec__V1__ExecAttach *attac
     struct wire_attach request = {attach->exec_id, {attach->stdout_offset, attach->stderr_offset}, attach->collect};
     struct exec_relay *exec = relay_new(call, &ops);
     exec->attaches = true;
+    exec->reads_main = attach->exec_id == MAIN_EXEC_ID;
     exec->offsets[0] = attach->stdout_offset;
     exec->offsets[1] = attach->stderr_offset;
     exec->relay.cancels_exec = attach->kill_on_disconnect;

@@ -224,10 +224,3 @@ void frame_failure(dsec_error *out, struct frame *frame) {
     out->code = error_negative(failed.code);
     frame_next_text(out->message, sizeof out->message, frame);
 }
-
-void wire_result_check(struct wire_result *result) {
-    if (result->cause >= EXEC_EXITED && result->cause <= EXEC_SANDBOX_ENDED && result->blame >= BLAME_WORKLOAD &&
-        result->blame <= BLAME_CALLER && (result->exit_code != 0 || result->cause == EXEC_EXITED))
-        return;
-    *result = (struct wire_result){.cause = EXEC_CANCELLED, .blame = BLAME_PLATFORM, .exit_code = STATUS_PLATFORM};
-}

@@ -58,5 +58,3 @@ static inline bool channel_can_send(const struct channel *channel) {
 void frame_failure(dsec_error *out, struct frame *frame);
 /* The next string of an agent's frame, cut to fit and made valid UTF-8; "" if there is none. */
 void frame_next_text(char *out, size_t size, struct frame *frame);
-/* Turns a result that no honest agent would send into a fault of the platform. */
-void wire_result_check(struct wire_result *result);

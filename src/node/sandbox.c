@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "node/command_rules.h"
 #include "node/node_private.h"
+#include "node/result.h"
 
 #include <assert.h>
 #include <ctype.h>
@@ -41,6 +42,7 @@ void sandbox_ref(struct sandbox *s) {
 static void on_closed(uv_handle_t *timer) {
     struct sandbox *s = timer->data;
     if (s->ending.cause) free(s->ending.detail);
+    free(s->ending.main_result);
     free(s->ending.main_output.data);
     free(s->start_failure);
     spec_unref(s->spec);
@@ -102,7 +104,7 @@ void sandbox_set_ending(struct sandbox *s, const Dsec__V1__Ending *ending) {
     if (s->ending.cause) return;
     s->ending.cause = ending->cause;
     s->ending.blame = ending->blame;
-    s->ending.exit_code = ending->exit_code;
+    s->ending.main_result = result_copy(ending->main_result);
     s->ending.at_unix_ms = ending->at_unix_ms ? ending->at_unix_ms : clock_unix_ms();
     s->ending.detail = must_strdup(ending->detail);
     text_scrub(s->ending.detail);
@@ -154,18 +156,20 @@ void sandbox_notify(struct sandbox *s) {
 static void on_agent_event(void *owner, struct frame *frame) {
     struct sandbox *s = owner;
     if (frame->type != FRAME_MAIN_ENDED) return;
-    struct wire_result result;
-    frame_fixed(&result, sizeof result, frame);
-    wire_result_check(&result);
+    struct wire_result wire;
+    frame_fixed(&wire, sizeof wire, frame);
     char detail[sizeof(dsec_error)];
     frame_next_text(detail, sizeof detail, frame);
+    Dsec__V1__ExecResult result;
+    result_describe(&result, wire, detail);
     Dsec__V1__Ending ending = DSEC__V1__ENDING__INIT;
     ending.cause = DSEC__V1__SANDBOX_CAUSE__SANDBOX_CAUSE_EXITED;
-    ending.blame = (Dsec__V1__Blame)result.blame;
-    ending.exit_code = result.exit_code;
-    ending.detail = !*detail && result.cause == EXEC_OUT_OF_MEMORY ? "the main command ran out of memory" : detail;
+    ending.blame = result.blame;
+    ending.detail = !*detail && wire.cause == EXEC_OUT_OF_MEMORY ? "the main command ran out of memory" : detail;
+    ending.main_result = &result;
     ending.main_output.data = (uint8_t *)frame->tail;
     ending.main_output.len = frame->tail_size < MAIN_OUTPUT_MAX ? frame->tail_size : MAIN_OUTPUT_MAX;
+    if (result.stdout_bytes < ending.main_output.len) result.stdout_bytes = ending.main_output.len;
     sandbox_set_ending(s, &ending);
     /* One that is still starting first reports that it has started. */
     if (s->state == SANDBOX_RUNNING) sandbox_stop(s, ending.cause, ending.blame, "");

@@ -51,7 +51,8 @@ def test_an_ended_sandbox_refuses_other_calls(client, sandbox):
 @pytest.mark.parametrize(("last", "code"), [("exit 0", 0), ("exit 3", 3), ("kill -TERM $$", 143)])
 def test_a_sandbox_ends_with_its_main_command(create, last, code):
     ending = create(argv=["bash", "-c", f"sleep 600 & seq 2000; echo err >&2; {last}"]).wait()
-    assert (ending.cause, ending.blame, ending.exit_code) == (pb.SANDBOX_CAUSE_EXITED, pb.BLAME_WORKLOAD, code)
+    assert (ending.cause, ending.blame) == (pb.SANDBOX_CAUSE_EXITED, pb.BLAME_WORKLOAD)
+    assert ending.main_result.exit_code == code
     assert ending.main_output == (b"".join(b"%d\n" % n for n in range(1, 2001)) + b"err\n")[-2048:]
 
 

@@ -52,7 +52,8 @@ def test_a_command_that_survives_its_childs_death_has_the_kill_counted(create):
 
 def test_a_main_command_that_runs_out_of_memory_says_so(create):
     ending = create(memory_bytes=64 * MIB, argv=["bash", "-c", HOG]).wait()
-    assert (ending.cause, ending.blame, ending.exit_code) == (pb.SANDBOX_CAUSE_EXITED, pb.BLAME_WORKLOAD, 137)
+    assert (ending.cause, ending.blame) == (pb.SANDBOX_CAUSE_EXITED, pb.BLAME_WORKLOAD)
+    assert (ending.main_result.cause, ending.main_result.exit_code) == (pb.EXEC_CAUSE_OUT_OF_MEMORY, 137)
     assert "memory" in ending.detail
 
 

@@ -76,7 +76,8 @@ def test_what_ends_while_the_daemon_is_down_is_reported_truly(daemon, create):
     assert (outcome.stdout, outcome.ending) == (b"exec\nlast\n", exited(6))
     assert sandbox.attach(timing_out).finish().ending == TIMED_OUT
     ending = with_main.wait()
-    assert (ending.cause, ending.exit_code, ending.main_output) == (pb.SANDBOX_CAUSE_EXITED, 6, b"main\nlast\n")
+    assert (ending.cause, ending.main_output) == (pb.SANDBOX_CAUSE_EXITED, b"main\nlast\n")
+    assert ending.main_result.exit_code == 6
 
 
 def test_lifetimes_run_out_after_their_client_and_daemon_are_gone(daemon, backend):

@@ -1,7 +1,7 @@
 /* The public enums and their names, against the API's own descriptors. */
 #include "support.h"
 
-#include <dsec/v1/exec.pb-c.h>
+#include <dsec/v1/sandboxes.pb-c.h>
 #include <strings.h>
 
 /* A macro, because each name function takes an enum of its own. */

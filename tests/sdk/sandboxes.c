@@ -55,6 +55,8 @@ TEST(waiting_gives_the_main_commands_ending) {
     assert_int_equal(s->cause, DSEC_SANDBOX_EXITED);
     assert_int_equal(s->blame, DSEC_BLAME_WORKLOAD);
     assert_int_equal(s->exit_code, 3);
+    assert_int_equal(s->main_result->cause, DSEC_EXEC_EXITED);
+    assert_int_equal(s->main_result->out_total, 3);
     assert_bytes(s->main_output, "a\0b");
 }
 
@@ -66,6 +68,7 @@ TEST(a_shortened_lifetime_ends_a_wait) {
     assert_ptr_equal(done->context, &waiter);
     assert_int_equal(done->sandbox->cause, DSEC_SANDBOX_EXPIRED);
     assert_int_equal(done->sandbox->exit_code, -1);
+    assert_null(done->sandbox->main_result);
 }
 
 TEST(errors_carry_the_daemons_code_and_words) {

@@ -20,7 +20,11 @@ static void add_ending(struct table *table, const dsec_sandbox *sandbox) {
     TABLE_ROW(table, "cause", dsec_sandbox_cause_name(sandbox->cause));
     TABLE_ROW(table, "blame", dsec_blame_name(sandbox->blame));
     add_if_set(table, "detail", sandbox->detail);
-    if (sandbox->cause != DSEC_SANDBOX_EXITED) return;
+    const dsec_exec *result = sandbox->main_result;
+    if (!result) return;
+    const char *cause = dsec_exec_cause_name(result->cause);
+    SCOPED char *with_signal = allocate_text("%s (%d)", cause, result->signal);
+    TABLE_ROW(table, "result", result->cause == DSEC_EXEC_SIGNALED ? with_signal : cause);
     SCOPED char *status = allocate_text("%d", sandbox->exit_code),
                 *output = unicode_escape(sandbox->main_output.data, sandbox->main_output.size);
     TABLE_ROW(table, "exit code", status);
