@@ -11,11 +11,23 @@
 
 #define READ_SIZE (FRAME_WINDOW / 2 + KIB)
 
+enum {
+    OVERDUE_SLACK_MS = 2000,
+    PROBE_INTERVAL_MS = 30000,
+    /* Counted in ticks, so that a stall of the daemon or of the whole machine is not taken for the agent's. */
+    PROBE_TICK_MS = 1000,
+    PROBE_PATIENCE_TICKS = 15,
+};
+
 struct link {
     uv_poll_t poll;
+    uv_timer_t watchdog; /* runs only while a channel is open */
+    struct channel probe;
+    unsigned silent_ticks;
     int fd;
     const struct link_events *events;
     void *owner;
+    int open_handles;
     bool closed, awaiting_room;
     uint32_t last_id;
     size_t channel_count;
@@ -60,7 +72,7 @@ static void flush(struct link *link) {
 
 static void forget(struct channel *channel) {
     DL_DELETE(channel->link->channels, channel);
-    channel->link->channel_count--;
+    if (--channel->link->channel_count == 0) uv_timer_stop(&channel->link->watchdog);
     channel->link = NULL;
 }
 
@@ -143,11 +155,16 @@ struct link *link_new(uv_loop_t *loop, int fd, const struct link_events *events,
     }
     uv_poll_start(&link->poll, UV_READABLE, on_poll);
     uv_unref((uv_handle_t *)&link->poll);
+    uv_timer_init(loop, &link->watchdog);
+    uv_unref((uv_handle_t *)&link->watchdog);
+    link->poll.data = link->watchdog.data = link;
+    link->open_handles = 2;
     return link;
 }
 
 static void on_closed(uv_handle_t *handle) {
-    struct link *link = CONTAINER_OF(handle, struct link, poll);
+    struct link *link = handle->data;
+    if (--link->open_handles > 0) return;
     buffer_fini(&link->incoming);
     buffer_fini(&link->outgoing);
     free(link);
@@ -157,6 +174,7 @@ void link_close(struct link *link) {
     if (!link) return;
     link->closed = true;
     uv_close((uv_handle_t *)&link->poll, on_closed);
+    uv_close((uv_handle_t *)&link->watchdog, on_closed);
     for (struct channel *channel; (channel = link->channels);) {
         forget(channel);
         channel->events->on_lost(channel);
@@ -164,7 +182,7 @@ void link_close(struct link *link) {
 }
 
 size_t link_channel_count(const struct link *link) {
-    return link->channel_count;
+    return link->channel_count - (link->probe.link != NULL);
 }
 
 bool link_is_latest(const struct link *link, const struct channel *channel) {
@@ -183,6 +201,47 @@ void channel_open(struct channel *channel, struct link *link, struct frame reque
     DL_APPEND(link->channels, channel);
     link->channel_count++;
     channel_send(channel, request);
+}
+
+static void on_watchdog(uv_timer_t *timer);
+
+static void probe_within(struct link *link, uint64_t wait_ms) {
+    if (link->probe.link) return;
+    if (!uv_is_active((uv_handle_t *)&link->watchdog) || wait_ms < uv_timer_get_due_in(&link->watchdog))
+        uv_timer_start(&link->watchdog, on_watchdog, wait_ms, 0);
+}
+
+static void on_probe_answered(struct channel *probe, struct frame *frame) {
+    struct link *link = CONTAINER_OF(probe, struct link, probe);
+    if (!frame_is_last(frame) || !link->channels) return;
+    uint64_t now_ms = uv_now(link->watchdog.loop), next_ms = now_ms + PROBE_INTERVAL_MS;
+    const struct channel *channel;
+    DL_FOREACH (link->channels, channel)
+        if (channel->overdue_ms > now_ms && channel->overdue_ms < next_ms) next_ms = channel->overdue_ms;
+    uv_timer_start(&link->watchdog, on_watchdog, next_ms - now_ms, 0);
+}
+
+static void on_probe_lost(struct channel *probe) {
+    (void)probe;
+}
+
+static void on_watchdog(uv_timer_t *timer) {
+    static const struct channel_events events = {.on_frame = on_probe_answered, .on_lost = on_probe_lost};
+    struct link *link = timer->data;
+    if (!link->probe.link) {
+        link->silent_ticks = 0;
+        channel_open(&link->probe, link, (struct frame){.type = FRAME_STATUS}, &events);
+    } else if (++link->silent_ticks == PROBE_PATIENCE_TICKS) {
+        link->events->on_broken(link->owner, "the sandbox's agent stopped answering, and was given 15 seconds");
+        return;
+    }
+    uv_timer_start(timer, on_watchdog, PROBE_TICK_MS, 0);
+}
+
+void channel_supervise(struct channel *channel, uint64_t timeout_ms) {
+    uint64_t wait_ms = timeout_ms + OVERDUE_SLACK_MS;
+    if (timeout_ms) channel->overdue_ms = uv_now(channel->link->watchdog.loop) + wait_ms;
+    probe_within(channel->link, timeout_ms && wait_ms < PROBE_INTERVAL_MS ? wait_ms : PROBE_INTERVAL_MS);
 }
 
 void channel_send(struct channel *channel, struct frame frame) {

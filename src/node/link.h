@@ -24,12 +24,13 @@ struct channel {
     const struct channel_events *events;
     uint32_t id;
     int64_t credit, agent_credit, owed;
+    uint64_t overdue_ms; /* by the loop's clock; 0 for never */
     struct channel *prev, *next;
 };
 
 struct link_events {
     void (*on_event)(void *owner, struct frame *frame); /* on channel 0 */
-    /* The agent has gone or broken the protocol. The owner must call link_close. */
+    /* The agent has gone, stopped answering or broken the protocol. The owner must call link_close. */
     void (*on_broken)(void *owner, const char *reason);
 };
 
@@ -44,6 +45,9 @@ bool link_is_latest(const struct link *link, const struct channel *channel);
 /* Sends the request under a new channel number. */
 void channel_open(struct channel *channel, struct link *link, struct frame request,
                   const struct channel_events *events);
+/* From now until no channel is open, the agent is asked for its status now and then, and the link breaks if it does not
+ * answer. With a `timeout_ms`, it is also asked soon after that has passed. */
+void channel_supervise(struct channel *channel, uint64_t timeout_ms);
 /* These do nothing on a closed channel. A DATA frame may be of any size, and is cut as needed. */
 void channel_send(struct channel *channel, struct frame frame);
 /* Says that all that has arrived has been passed on, so that the agent may send more. */

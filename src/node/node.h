@@ -53,7 +53,8 @@ void sandbox_kill(struct sandbox *sandbox);
 /* Calls back once the new lifetime is on record. */
 int sandbox_extend(struct sandbox *sandbox, uint64_t ttl_ms, void (*done)(void *context, const dsec_error *failure),
                    void *context, dsec_error *err);
-/* -ESHUTDOWN if it has ended or is ending. The channel is lost when it does end. */
+/* -ESHUTDOWN if it has ended or is ending. The channel is lost when it does end, as it will if its agent
+ * stops answering. */
 int sandbox_open_channel(struct sandbox *sandbox, struct channel *channel, struct frame request,
                          const struct channel_events *events, dsec_error *err);
 

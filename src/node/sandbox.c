@@ -224,8 +224,9 @@ static void on_lifetime_timer(uv_timer_t *timer) {
         return;
     }
     arm(s, 0);
-    if (s->spec->idle_ms && !s->control.link)
-        channel_open(&s->control, s->link, (struct frame){.type = FRAME_STATUS}, &events);
+    if (!s->spec->idle_ms || s->control.link) return;
+    channel_open(&s->control, s->link, (struct frame){.type = FRAME_STATUS}, &events);
+    channel_supervise(&s->control, 0);
 }
 
 static int require_running(const struct sandbox *s, dsec_error *err) {
@@ -249,5 +250,8 @@ int sandbox_open_channel(struct sandbox *s, struct channel *channel, struct fram
     if (link_channel_count(s->link) >= CHANNELS_MAX)
         return error_set(err, -EAGAIN, "sandbox %s already has %d calls open, which is the limit", s->id, CHANNELS_MAX);
     channel_open(channel, s->link, request, events);
+    struct wire_exec exec = {0};
+    if (request.type == FRAME_EXEC) frame_fixed(&exec, sizeof exec, &request);
+    channel_supervise(channel, exec.timeout_ms);
     return 0;
 }
