@@ -35,7 +35,7 @@ struct sandbox {
     uint64_t serial;
     enum sandbox_state state;
     Dsec__V1__SandboxSpec *spec;
-    int64_t created_unix_ms, expires_unix_ms;
+    int64_t created_unix_ms, started_unix_ms, expires_unix_ms;
     Dsec__V1__Ending ending;   /* its strings are ours once it has a cause */
     dsec_error *start_failure; /* with this, nobody was given its id, and it is not kept once it has ended */
     struct key *key;

@@ -5,6 +5,8 @@
 
 #include <inttypes.h>
 
+enum { AGENT_PATIENCE_MS = 3000 };
+
 struct recovery {
     struct node *node;
     dsec_error failure;
@@ -44,6 +46,7 @@ static void restore(Dsec__Internal__Record *take_record, void *context) {
     struct sandbox *s = sandbox_new(recovery->node, stored->id, take_record->serial, spec_copy(stored->spec));
     recovery->node->last_serial = s->serial;
     s->created_unix_ms = stored->created_unix_ms;
+    s->started_unix_ms = take_record->started_unix_ms;
     s->expires_unix_ms = stored->expires_unix_ms;
     s->became_ready = true;
     restore_key(s, take_record);
@@ -74,13 +77,41 @@ static int compare_endings(const void *left, const void *right) {
     return a < b ? -1 : a > b;
 }
 
+static void on_agent_heard(struct channel *channel, struct frame *frame) {
+    if (frame_is_last(frame)) sandbox_arm_lifetime(CONTAINER_OF(channel, struct sandbox, control));
+}
+
+static void on_agent_silent(uv_timer_t *timer) {
+    struct sandbox *s = timer->data;
+    channel_close(&s->control, false);
+    sandbox_arm_lifetime(s);
+}
+
+/* The clock is read afresh, as the loop's own dates from before the adoptions. */
+static void await_agent(struct sandbox *s) {
+    static const struct channel_events events = {.on_frame = on_agent_heard, .on_lost = sandbox_ignore_loss};
+    uv_update_time(s->node->loop);
+    uv_timer_start(&s->timer, on_agent_silent, AGENT_PATIENCE_MS, 0);
+    channel_open(&s->control, s->link, (struct frame){.type = FRAME_STATUS}, &events);
+}
+
+/* A main command may have ended in time while no daemon was there to hear of it. An agent says so before it answers
+ * anything, so the lifetime waits for one answer. */
+static void resume(struct sandbox *s) {
+    sandbox_connect(s);
+    if (s->state != SANDBOX_RUNNING) return;
+    if (s->spec->n_argv > 0)
+        await_agent(s);
+    else
+        sandbox_arm_lifetime(s);
+}
+
 static void settle(struct node *node) {
     AUTO_FREE struct sandbox **ended = must_calloc(node->live_count, sizeof *ended);
     size_t count = 0;
     for (struct sandbox *s = node->sandboxes; s; s = s->hh.next) {
         if (s->has_instance) {
-            sandbox_arm_lifetime(s);
-            sandbox_connect(s);
+            resume(s);
             continue;
         }
         sandbox_apply(s, EVENT_STOP);

@@ -113,6 +113,7 @@ void sandbox_set_ending(struct sandbox *s, const Dsec__V1__Ending *ending) {
 }
 
 void sandbox_record(struct sandbox *s, void (*done)(void *context, const dsec_error *failure), void *context) {
+    if (s->state == SANDBOX_STARTING) s->started_unix_ms = clock_unix_ms();
     Dsec__V1__Sandbox view;
     sandbox_describe(&view, s);
     /* As it will be by the time anyone reads this. */
@@ -123,6 +124,7 @@ void sandbox_record(struct sandbox *s, void (*done)(void *context, const dsec_er
     record.sandbox = &view;
     record.serial = s->serial;
     record.backend_handle = ending ? 0 : s->instance.handle;
+    record.started_unix_ms = s->started_unix_ms;
     record.boot_id = s->node->boot_id;
     if (s->key) {
         record.key = s->key->text;
@@ -153,11 +155,25 @@ void sandbox_notify(struct sandbox *s) {
     DL_FOREACH_SAFE (s->watchers, watcher, next) watcher->on_change(watcher);
 }
 
+static void expire(struct sandbox *s) {
+    sandbox_stop(s, DSEC__V1__SANDBOX_CAUSE__SANDBOX_CAUSE_EXPIRED, DSEC__V1__BLAME__BLAME_CALLER, "");
+}
+
+/* With no daemon there to stop it, a main command can overrun its lifetime. That must not earn it a result. */
+static bool main_ended_late(const struct sandbox *s, uint64_t wall_ns) {
+    return s->state == SANDBOX_RUNNING && clock_unix_ms() >= s->expires_unix_ms &&
+           s->started_unix_ms + (int64_t)(wall_ns / NS_PER_MS) > s->expires_unix_ms;
+}
+
 static void on_agent_event(void *owner, struct frame *frame) {
     struct sandbox *s = owner;
     if (frame->type != FRAME_MAIN_ENDED) return;
     struct wire_result wire;
     frame_fixed(&wire, sizeof wire, frame);
+    if (main_ended_late(s, wire.wall_ns)) {
+        expire(s);
+        return;
+    }
     char detail[sizeof(dsec_error)];
     frame_next_text(detail, sizeof detail, frame);
     Dsec__V1__ExecResult result;
@@ -220,7 +236,7 @@ static void on_lifetime_timer(uv_timer_t *timer) {
     static const struct channel_events events = {.on_frame = on_status, .on_lost = sandbox_ignore_loss};
     struct sandbox *s = timer->data;
     if (clock_unix_ms() >= s->expires_unix_ms) {
-        sandbox_stop(s, DSEC__V1__SANDBOX_CAUSE__SANDBOX_CAUSE_EXPIRED, DSEC__V1__BLAME__BLAME_CALLER, "");
+        expire(s);
         return;
     }
     arm(s, 0);
