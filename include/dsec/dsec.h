@@ -12,6 +12,9 @@
  *             ENOTSUP        not offered by this node       ENOKEY     missing or wrong token
  *             ENOTCONN       the daemon cannot be reached   ETIMEDOUT  the daemon did not answer in time
  *             ECANCELED      cancelled by dsec_op_cancel    ECHILD     forked while in use; see <dsec/client.h>
+ *             ENOEXEC        the main command cannot start  EIO        a fault of the node
+ *
+ *           dsec_error_blame tells the platform's faults from the caller's mistakes.
  *
  * Options   Start from the struct's _INIT macro, which sets `size`. Zero and NULL mean the default, and so does a NULL
  *           struct. An unknown flag, or a nonzero field that this library is too old to know, is refused.

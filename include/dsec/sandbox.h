@@ -12,6 +12,11 @@ typedef enum dsec_blame {
     DSEC_BLAME_CALLER = 3, /* a kill, a lifetime, or a request for something impossible */
 } dsec_blame;
 
+/* Whose doing an error code is. DSEC_BLAME_CALLER: the request is wrong, or does not fit what is in the sandbox.
+ * DSEC_BLAME_PLATFORM: the same request may succeed later or elsewhere. -ESHUTDOWN gives DSEC_BLAME_NONE, because the
+ * sandbox's own `blame` has the answer. */
+DSEC_API dsec_blame dsec_error_blame(int code);
+
 typedef enum dsec_sandbox_state {
     DSEC_STATE_QUEUED = 1,
     DSEC_STATE_STARTING = 2,

@@ -2,6 +2,7 @@
 #include "base/memory.h"
 
 #include <dsec/dsec.h>
+#include <errno.h>
 
 #define NAME_OF(names, value) ((unsigned)(value) < COUNT_OF(names) ? (names)[value] : "unknown")
 
@@ -13,6 +14,18 @@ const char *dsec_blame_name(dsec_blame blame) {
         [DSEC_BLAME_CALLER] = "caller",
     };
     return NAME_OF(names, blame);
+}
+
+/* docs/api.md has the same list. */
+dsec_blame dsec_error_blame(int code) {
+    static const int callers[] = {EINVAL,       E2BIG,   ENOENT,       ESRCH,      EEXIST,    EBUSY,
+                                  ENOEXEC,      ENOTSUP, ENOKEY,       ECANCELED,  ECHILD,    EACCES,
+                                  EPERM,        EROFS,   EISDIR,       ENOTDIR,    ENOTEMPTY, ELOOP,
+                                  ENAMETOOLONG, EFBIG,   ECONNREFUSED, ECONNRESET, EPIPE,     EUSERS};
+    if (code >= 0 || code == -ESHUTDOWN) return DSEC_BLAME_NONE;
+    for (size_t i = 0; i < COUNT_OF(callers); i++)
+        if (code == -callers[i]) return DSEC_BLAME_CALLER;
+    return DSEC_BLAME_PLATFORM;
 }
 
 const char *dsec_sandbox_state_name(dsec_sandbox_state state) {

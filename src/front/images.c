@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/memory.h"
 #include "front/front.h"
+#include "node/fault.h"
 
 #include <dsec/v1/images.pb-c.h>
 #include <fcntl.h>
@@ -107,8 +108,9 @@ static void run_import(void *argument) {
     const Dsec__V1__ImageConfig *given = import->start->config;
     struct image_config config = {.cwd = "", .user = ""};
     if (given) config = (struct image_config){given->env, given->n_env, given->cwd, given->user};
-    images_import(&import->info, import->images, import->start->name, &config, import->tar_fd, &import->abandoned,
-                  &import->failure);
+    int code = images_import(&import->info, import->images, import->start->name, &config, import->tar_fd,
+                             &import->abandoned, &import->failure);
+    if (code < 0 && code != -EINVAL && code != -E2BIG) fault_of_node(&import->failure);
     uv_async_send(&import->thread_done);
 }
 
@@ -241,6 +243,7 @@ static void run_list(uv_work_t *work) {
     struct errand *e = work->data;
     /* One more than a page tells whether another follows. */
     e->code = images_list(&e->infos, &e->count, e->images, e->name, PAGE_IMAGES + 1, &e->failure);
+    if (e->code < 0) fault_of_node(&e->failure);
 }
 
 static void on_listed(uv_work_t *work, int status) {
@@ -268,6 +271,7 @@ static void handle_list(struct rpc_call *call, const void *message, void *contex
 static void run_remove(uv_work_t *work) {
     struct errand *e = work->data;
     e->code = images_remove(e->images, e->name, &e->failure);
+    if (e->code < 0 && e->code != -ENOENT && e->code != -EINVAL) fault_of_node(&e->failure);
 }
 
 static void on_removed(uv_work_t *work, int status) {

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "node/command_rules.h"
+#include "node/fault.h"
 #include "node/node_private.h"
 
 #include <utlist.h>
@@ -47,12 +48,14 @@ static void start_instance(uv_work_t *work) {
             images_acquire(&images[count], store, count ? s->spec->layers[count - 1] : s->spec->image, &start->failure);
         if (code == 0) count++;
     }
+    bool image_is_missing = code == -ENOENT;
     if (code == 0) describe_defaults(&start->defaults, s->spec, images, count);
     if (buffer_size(&start->defaults) > MIB)
         code = error_set(&start->failure, -E2BIG, "the images' environment is too long: the limit is 1 MiB");
     if (code == 0) code = s->backend->ops->start(s->backend->state, &s->instance, images, count, &start->failure);
     while (count > 0) images_release(store, images[--count]);
     start->failure.code = code;
+    if (code < 0 && !image_is_missing && code != -E2BIG) fault_of_node(&start->failure);
 }
 
 static void release_place(struct sandbox *s) {
@@ -91,9 +94,7 @@ static bool succeeded(struct sandbox *s, struct frame *frame) {
     } else if (frame->type == FRAME_RESULT) {
         struct wire_result result;
         frame_fixed(&result, sizeof result, frame);
-        failure.code = result.exit_code == STATUS_NOT_FOUND ? -ENOENT
-                       : result.blame == BLAME_PLATFORM     ? -EIO
-                                                            : -ENOEXEC;
+        failure.code = result.blame == BLAME_PLATFORM ? -EIO : -ENOEXEC;
         frame_next_text(failure.message, sizeof failure.message, frame);
         error_prefix(&failure, "start the main command");
         sandbox_fail_start(s, &failure);

@@ -88,7 +88,7 @@ def test_a_reader_that_never_reads_does_not_keep_a_sandbox_from_ending(sandbox):
 @pytest.mark.parametrize("fields", [{"argv": ["no-such-program"]}, {"user": "stranger"}, {"cwd": "/etc/passwd/x"}])
 def test_a_sandbox_that_cannot_start_says_why(client, create, fields):
     (value,) = fields.values()
-    with refused(("ENOENT", "EINVAL", "ENOTDIR"), value if isinstance(value, str) else value[0]):
+    with refused(("ENOEXEC", "EINVAL", "ENOTDIR"), value if isinstance(value, str) else value[0]):
         create(**fields)
     assert client.ids() == []
 

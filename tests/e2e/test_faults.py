@@ -1,8 +1,10 @@
 """When part of the platform dies, callers are told so, and nothing is left half made."""
 
 import contextlib
+import shutil
 import signal
 import subprocess
+import time
 
 import grpc
 import pytest
@@ -11,7 +13,7 @@ from harness.api import pb
 from harness.archives import archive, busybox_members, member
 from harness.client import refused, spec
 from harness.endings import ENDED_BY_PLATFORM
-from harness.settings import MIB, eventually
+from harness.settings import MIB, eventually, scaled_ms
 
 
 @pytest.fixture
@@ -66,6 +68,69 @@ def test_a_stuck_agent_harms_no_other_sandbox_and_can_be_killed_after_a_restart(
     stuck.kill()
     assert waiting.finish().cause == pb.EXEC_CAUSE_SANDBOX_ENDED
     daemon.reset()
+
+
+def test_a_frozen_agent_ends_its_sandbox_once_an_exec_is_overdue(daemon, client):
+    frozen = client.create("busybox")
+    (agent,) = daemon.agents()
+    # This one is overdue for as long, because nobody reads its output. Its agent answers, so it is left alone.
+    healthy = client.create("busybox")
+    unread = healthy.start(["yes"], timeout_ms=1000)
+    assert unread.id
+    without_timeout = frozen.start(["sleep", "600"])
+    assert without_timeout.id
+    agent.kill(signal.SIGSTOP)
+    for outcome in (frozen.run(["true"], timeout_ms=1500), without_timeout.finish()):
+        assert (outcome.ending, outcome.sandbox_cause) == (ENDED_BY_PLATFORM, pb.SANDBOX_CAUSE_PLATFORM_FAULT)
+        assert "stopped answering" in outcome.detail
+    assert_platform_fault(frozen)
+    assert unread.finish().cause == pb.EXEC_CAUSE_TIMEOUT
+    assert healthy.out(["echo", "fine"]) == "fine"
+    daemon.reset()
+
+
+@pytest.mark.full
+def test_a_frozen_agent_holds_up_no_call_for_ever(daemon, client):
+    frozen = client.create("busybox")
+    (agent,) = daemon.agents()
+    agent.kill(signal.SIGSTOP)
+    with refused("ESHUTDOWN", "stopped answering"):
+        frozen.read("/etc/passwd")
+    assert_platform_fault(frozen)
+    daemon.reset()
+
+
+def test_a_lifetime_that_passed_without_the_daemon_yields_only_to_an_earlier_exit(daemon, client):
+    ttl_ms = scaled_ms(1.5)
+    frozen = client.create("busybox", argv=["sleep", "770"], ttl_ms=ttl_ms)
+    (agent,) = daemon.agents()
+    in_time, late = (client.create("busybox", argv=["sleep", mark], ttl_ms=ttl_ms) for mark in ("771", "772"))
+    daemon.kill()
+    agent.kill(signal.SIGSTOP)
+    sleepers = {process.command: process for process in daemon.workload()}
+    sleepers["sleep 771"].kill(signal.SIGTERM)
+    eventually(lambda: time.time() * 1000 > late.created.expires_unix_ms + 200, "the lifetimes to pass")
+    sleepers["sleep 772"].kill(signal.SIGTERM)
+    eventually(lambda: len(daemon.workload()) == 1, "both commands to end")
+    daemon.start()
+    assert in_time.wait().cause == pb.SANDBOX_CAUSE_EXITED
+    assert late.wait().cause == frozen.wait().cause == pb.SANDBOX_CAUSE_EXPIRED
+    daemon.await_empty()
+
+
+def test_a_fault_of_the_node_never_has_the_name_of_a_callers_mistake(new_daemon):
+    daemon = new_daemon()
+    with refused("ENOENT", "absent"):
+        daemon.client.create("absent")
+    with refused("ENOEXEC", "absent"):
+        daemon.client.create("busybox", argv=["absent"])
+    daemon.await_empty()
+    (daemon.state / "sandboxes").rmdir()
+    with refused("EIO", "No such file"):
+        daemon.client.create("busybox")
+    shutil.rmtree(daemon.state / "images")
+    with refused("EIO", "No such file"):
+        daemon.client.import_image("new", archive(member("f", b"")))
 
 
 def test_a_killed_launcher_is_replaced(daemon, client):

@@ -23,7 +23,18 @@ TEST(every_value_of_the_api_has_its_name) {
     CHECK_NAMES(dsec__v1__exec_cause__descriptor, "EXEC_CAUSE_", dsec_exec_cause_name);
 }
 
+TEST(an_errors_code_says_whose_doing_it_is) {
+    assert_int_equal(dsec_error_blame(-ENOENT), DSEC_BLAME_CALLER);
+    assert_int_equal(dsec_error_blame(-ENOEXEC), DSEC_BLAME_CALLER);
+    assert_int_equal(dsec_error_blame(-EIO), DSEC_BLAME_PLATFORM);
+    assert_int_equal(dsec_error_blame(-ENOTCONN), DSEC_BLAME_PLATFORM);
+    assert_int_equal(dsec_error_blame(-EHWPOISON), DSEC_BLAME_PLATFORM);
+    assert_int_equal(dsec_error_blame(-ESHUTDOWN), DSEC_BLAME_NONE);
+    assert_int_equal(dsec_error_blame(0), DSEC_BLAME_NONE);
+}
+
 int main(int argc, char **argv) {
-    const struct CMUnitTest cases[] = {cmocka_unit_test(every_value_of_the_api_has_its_name)};
+    const struct CMUnitTest cases[] = {cmocka_unit_test(every_value_of_the_api_has_its_name),
+                                       cmocka_unit_test(an_errors_code_says_whose_doing_it_is)};
     return RUN_CASES(cases, argc, argv);
 }
