@@ -17,7 +17,13 @@ enum {
     /* Counted in ticks, so that a stall of the daemon or of the whole machine is not taken for the agent's. */
     PROBE_TICK_MS = 1000,
     PROBE_PATIENCE_TICKS = 15,
+    PROBE_LATE_TICKS = 3,
+    PROBE_OVERLOAD_TICKS = 600,
 };
+
+/* An agent that answers late shows that the machine is overloaded, so that those still silent may only be waiting their
+ * turn. Until this time, by the loop's clock, they get the longer patience. */
+static uint64_t overloaded_until_ms;
 
 struct link {
     uv_poll_t poll;
@@ -213,8 +219,10 @@ static void probe_within(struct link *link, uint64_t wait_ms) {
 
 static void on_probe_answered(struct channel *probe, struct frame *frame) {
     struct link *link = CONTAINER_OF(probe, struct link, probe);
-    if (!frame_is_last(frame) || !link->channels) return;
+    if (!frame_is_last(frame)) return;
     uint64_t now_ms = uv_now(link->watchdog.loop), next_ms = now_ms + PROBE_INTERVAL_MS;
+    if (link->silent_ticks >= PROBE_LATE_TICKS) overloaded_until_ms = now_ms + PROBE_INTERVAL_MS;
+    if (!link->channels) return;
     const struct channel *channel;
     DL_FOREACH (link->channels, channel)
         if (channel->overdue_ms > now_ms && channel->overdue_ms < next_ms) next_ms = channel->overdue_ms;
@@ -228,11 +236,12 @@ static void on_probe_lost(struct channel *probe) {
 static void on_watchdog(uv_timer_t *timer) {
     static const struct channel_events events = {.on_frame = on_probe_answered, .on_lost = on_probe_lost};
     struct link *link = timer->data;
+    unsigned patience = uv_now(timer->loop) < overloaded_until_ms ? PROBE_OVERLOAD_TICKS : PROBE_PATIENCE_TICKS;
     if (!link->probe.link) {
         link->silent_ticks = 0;
         channel_open(&link->probe, link, (struct frame){.type = FRAME_STATUS}, &events);
-    } else if (++link->silent_ticks == PROBE_PATIENCE_TICKS) {
-        link->events->on_broken(link->owner, "the sandbox's agent stopped answering, and was given 15 seconds");
+    } else if (++link->silent_ticks >= patience) {
+        link->events->on_broken(link->owner, "the sandbox's agent stopped answering");
         return;
     }
     uv_timer_start(timer, on_watchdog, PROBE_TICK_MS, 0);

@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-enum { AGENT_PATIENCE_MS = 3000 };
+enum { AGENT_PATIENCE_MS = 5000 };
 
 struct recovery {
     struct node *node;

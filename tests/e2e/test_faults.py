@@ -100,6 +100,24 @@ def test_a_frozen_agent_holds_up_no_call_for_ever(daemon, client):
     daemon.reset()
 
 
+@pytest.mark.full
+def test_a_silent_agent_gets_longer_while_others_answer_late(daemon, client):
+    """Stopped agents stand in for an overloaded machine, and lifetimes for a clock."""
+    late = client.create("busybox")
+    (late_agent,) = daemon.agents()
+    later = client.create("busybox")
+    agents = daemon.agents()
+    for agent in agents:
+        agent.kill(signal.SIGSTOP)
+    waiting = [sandbox.start(["true"], timeout_ms=1000) for sandbox in (late, later)]
+    client.create("busybox", ttl_ms=9000).wait()
+    late_agent.kill(signal.SIGCONT)
+    client.create("busybox", ttl_ms=14_000).wait()
+    for agent in agents:
+        agent.kill(signal.SIGCONT)
+    assert [command.finish().exit_code for command in waiting] == [0, 0]
+
+
 def test_a_lifetime_that_passed_without_the_daemon_yields_only_to_an_earlier_exit(daemon, client):
     ttl_ms = scaled_ms(1.5)
     frozen = client.create("busybox", argv=["sleep", "770"], ttl_ms=ttl_ms)

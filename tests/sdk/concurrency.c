@@ -102,7 +102,7 @@ static int start_phase(enum phase phase, char *id) {
 
 /* Every answer but a write's holds the id of the sandbox that it came from. */
 static const char *id_in(const dsec_event *event) {
-    if (event->exec) return event->exec->out.data;
+    if (event->exec) return event->exec->out.size > 0 ? event->exec->out.data : event->exec->detail;
     if (event->file) return event->file->content.data;
     if (event->killed) return event->killed->ids.items[0];
     return event->sandbox ? event->sandbox->id : NULL;
