@@ -1,6 +1,7 @@
 /* The agent here is a test double: the other end of a socket pair, read and written by the test itself. */
 #include "base/memory.h"
 #include "node/link.h"
+#include "node/result.h"
 #include "unit/base/support.h"
 
 #include <string.h>
@@ -232,11 +233,12 @@ static void what_an_agent_reports_is_made_safe_to_pass_on(void **state) {
     assert_string_equal(err.message, "a?");
     struct wire_result honest = {EXEC_EXITED, BLAME_WORKLOAD, 0};
     struct wire_result impossible[] = {{0}, {99, BLAME_WORKLOAD, 1}, {EXEC_EXITED, 4}, {EXEC_TIMEOUT, BLAME_WORKLOAD}};
-    wire_result_check(&honest);
-    assert_true(honest.blame == BLAME_WORKLOAD && honest.exit_code == 0);
+    Dsec__V1__ExecResult result;
+    result_describe(&result, honest, "");
+    assert_true(result.blame == DSEC__V1__BLAME__BLAME_WORKLOAD && result.exit_code == 0);
     for (size_t i = 0; i < COUNT_OF(impossible); i++) {
-        wire_result_check(&impossible[i]);
-        assert_true(impossible[i].blame == BLAME_PLATFORM && impossible[i].exit_code == STATUS_PLATFORM);
+        result_describe(&result, impossible[i], "");
+        assert_true(result.blame == DSEC__V1__BLAME__BLAME_PLATFORM && result.exit_code == STATUS_PLATFORM);
     }
 }
 

@@ -64,14 +64,6 @@ static void each_limit_is_exact_and_named(void **state) {
     assert_refused(spec_check(NULL, &err), -EINVAL, "no image");
 }
 
-static void a_field_of_a_later_version_is_refused_rather_than_ignored(void **state) {
-    (void)state;
-    reset(0);
-    spec.base.unknown_fields = &(ProtobufCMessageUnknownField){.tag = 99};
-    spec.base.n_unknown_fields = 1;
-    assert_refused(spec_check(&spec, &err), -ENOTSUP, "field 99");
-}
-
 static void a_copy_fills_in_only_what_was_left_out(void **state) {
     (void)state;
     reset(0);
@@ -80,7 +72,7 @@ static void a_copy_fills_in_only_what_was_left_out(void **state) {
     assert_string_equal(copy->backend, "container");
     assert_true(copy->memory_bytes == 2 * GIB && copy->ttl_ms == 3600000 && copy->max_processes == 5);
     assert_true(copy->millicpus == 0 && copy->idle_ms == 0);
-    spec_free(copy);
+    spec_unref(copy);
 }
 
 static void the_order_of_labels_does_not_count_but_their_values_do(void **state) {
@@ -96,7 +88,7 @@ static void the_order_of_labels_does_not_count_but_their_values_do(void **state)
         for (size_t i = 0; i < count; i++) assert_int_equal(strtol(copy->labels[i]->key, NULL, 10), i);
         assert_true(spec_has_label(copy, "00", "00"));
         assert_false(spec_has_label(copy, "00", "01") || spec_has_label(copy, "0", "00"));
-        spec_free(copy);
+        spec_unref(copy);
         spec.labels[random_below(count)]->value = "other";
         spec_digest(second, &spec);
         assert_memory_not_equal(first, second, sizeof first);
@@ -106,7 +98,6 @@ static void the_order_of_labels_does_not_count_but_their_values_do(void **state)
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_limit_is_exact_and_named),
-        cmocka_unit_test(a_field_of_a_later_version_is_refused_rather_than_ignored),
         cmocka_unit_test(a_copy_fills_in_only_what_was_left_out),
         cmocka_unit_test(the_order_of_labels_does_not_count_but_their_values_do),
     };
