@@ -12,7 +12,6 @@ from subprocess import PIPE
 
 import pytest
 
-from harness import host
 from harness.settings import MIB, eventually
 
 
@@ -109,7 +108,7 @@ def test_a_platform_fault_is_125_and_never_the_commands_status(daemon, dsec, sta
     streamed = start("exec", sandbox.id, "sleep", "600", stderr=PIPE)
     collected = start("exec", "--json", sandbox.id, "sleep", "600")
     sandbox.await_processes("sleep 600", 2)
-    (agent,) = (process for process in daemon.processes() if host.status(process.pid).get("NSpid", [""])[-1] == "1")
+    (agent,) = daemon.agents()
     os.kill(agent.pid, signal.SIGKILL)
     assert (streamed.wait(), collected.wait()) == (125, 125)
     assert b"platform" in streamed.stderr.read()

@@ -45,7 +45,8 @@ def run_cases(topic, env, scratch, pattern="*", steer=None):
             print(text := report.read())
     assert program.returncode == 0
     assert re.search(r"PASSED  \] [1-9]", text)
-    assert all(line.startswith("[") for line in text.splitlines()), "the library must print nothing"
+    cmocka_line = r"\[.*| \d+ SKIPPED TEST\(S\)|"
+    assert all(re.fullmatch(cmocka_line, line) for line in text.splitlines()), "the library must print nothing"
 
 
 @pytest.fixture(params=["unix", "tcp", "tls"])
