@@ -184,7 +184,7 @@ static int set_up(struct cgroup_root *root, int h, const char *path, dsec_error 
     return root->fds[h] < 0 ? error_errno(err, "bind cgroup %s", path) : 0;
 }
 
-int cgroup_root_open(struct cgroup_root *out, int state_fd, const char *node_id, dsec_error *err) {
+static int try_open(struct cgroup_root *out, int state_fd, const char *node_id, dsec_error *err) {
     struct cgroup_root root = {.fds = {-1, -1, -1, -1}};
     struct cgroup_layout layout;
     snprintf(root.agents_suffix, sizeof root.agents_suffix, "/dsec-%s/agents\n", node_id);
@@ -198,6 +198,11 @@ int cgroup_root_open(struct cgroup_root *out, int state_fd, const char *node_id,
     }
     *out = root;
     return 0;
+}
+
+/* If all that the recorded cgroups held was an earlier daemon's dying helpers, systemd may remove them in mid-try. */
+int cgroup_root_open(struct cgroup_root *out, int state_fd, const char *node_id, dsec_error *err) {
+    return try_open(out, state_fd, node_id, err) == 0 ? 0 : try_open(out, state_fd, node_id, err);
 }
 
 void cgroup_root_close(struct cgroup_root *root) {
