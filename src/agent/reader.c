@@ -1,21 +1,27 @@
 #include "agent/reader.h"
 
 #include "agent/channel.h"
+#include "base/clock.h"
 #include "base/memory.h"
 
 #include <inttypes.h>
 #include <string.h>
 #include <utlist.h>
 
+/* A collector hears of the start this late, so that a quick command costs it and the daemon one wake-up, not two. */
+#define ANNOUNCE_DELAY_NS (5 * NS_PER_MS)
+
 struct reader {
     struct channel channel;
     struct exec *exec;
     uint64_t offsets[2];
     bool collects, detaches, announced, truncated;
+    struct watch announce_timer;
     struct reader *prev, *next;
 };
 
 static void destroy(struct reader *reader) {
+    watch_stop(&reader->announce_timer);
     DL_DELETE(reader->exec->readers, reader);
     free(reader);
 }
@@ -55,7 +61,7 @@ static bool serve(struct reader *reader) {
     const struct exec *exec = reader->exec;
     bool finished = exec_is_finished(exec);
     if (!exec->started && !finished) return true;
-    if (exec->started && !reader->announced) {
+    if (exec->started && !reader->announced && (finished || !watch_is_active(&reader->announce_timer))) {
         reader->announced = true;
         struct wire_started started = {exec->id, (uint64_t)exec->pid};
         channel_send(&reader->channel, (struct frame){.type = FRAME_STARTED, FRAME_FIXED(started)});
@@ -128,10 +134,19 @@ static struct reader *open_reader(struct exec *exec, uint32_t channel) {
     return reader;
 }
 
+static void on_announce_due(struct watch *watch, short ready) {
+    (void)ready;
+    watch_stop(watch);
+    readers_update(CONTAINER_OF(watch, struct reader, announce_timer)->exec);
+}
+
 void reader_open_first(struct exec *exec, uint32_t channel) {
     struct reader *reader = open_reader(exec, channel);
     reader->collects = exec->flags & EXEC_FLAG_COLLECT;
     reader->detaches = exec->flags & EXEC_FLAG_DETACH;
+    if (!reader->collects || reader->detaches) return;
+    watch_start(&reader->announce_timer, -1, 0, on_announce_due);
+    reader->announce_timer.deadline_ns = clock_monotonic_ns() + ANNOUNCE_DELAY_NS;
 }
 
 int reader_attach(struct exec *exec, uint32_t channel, const struct wire_attach *request, dsec_error *err) {
