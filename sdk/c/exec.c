@@ -207,6 +207,7 @@ static int start(dsec_op **out, dsec_queue *queue, void *context, const char *sa
     e->close_due = o.input_size > 0 && !(o.flags & DSEC_EXEC_STDIN);
     e->size.rows = o.rows;
     e->size.columns = o.columns;
+    e->op.only_request = o.input_size == 0 && !(o.flags & (DSEC_EXEC_STDIN | DSEC_EXEC_TERMINAL));
 
     AUTO_ARENA struct arena *parts = arena_new();
     Dsec__V1__ExecStart command = DSEC__V1__EXEC_START__INIT;

@@ -133,7 +133,7 @@ void op_resumed(dsec_op *op) {
 
 int op_open(dsec_op *op, const struct rpc_remote_method *method, const void *request, dsec_error *err) {
     static const struct rpc_stream_events events = {on_response, on_sent, on_end};
-    struct rpc_stream_start start = {method, request, op->timeout_ms, &events, op};
+    struct rpc_stream_start start = {method, request, op->timeout_ms, &events, op, op->only_request};
     return rpc_stream_open(&op->stream, op->queue->loop, op->queue->client->channel, &start, err);
 }
 

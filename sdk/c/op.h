@@ -43,6 +43,7 @@ struct dsec_op {
     size_t events_waiting;
     enum op_input input;
     bool has_handle, abandoned, cancelled, paused, wants_writable;
+    bool only_request; /* nothing will follow the request that opens its stream */
 
     uint64_t resume_until_ns; /* 0 unless it is resuming */
     uint64_t due_ns;          /* of the next attempt, or of the answer to this one */

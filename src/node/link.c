@@ -12,6 +12,7 @@
 #define READ_SIZE (FRAME_WINDOW / 2 + KIB)
 
 enum {
+    ERRNO_MAX = 4095,
     OVERDUE_SLACK_MS = 2000,
     PROBE_INTERVAL_MS = 30000,
     /* Counted in ticks, so that a stall of the daemon or of the whole machine is not taken for the agent's. */
@@ -71,6 +72,8 @@ static void write_frame(struct link *link, const struct frame *frame) {
 static void flush(struct link *link) {
     ssize_t size = send(link->fd, buffer_data(&link->outgoing), buffer_size(&link->outgoing), MSG_NOSIGNAL);
     if (size > 0) buffer_consume(&link->outgoing, (size_t)size);
+    /* An agent that has shut only its reading side would stay writable for ever. Reading now finds the end. */
+    if (size < 0 && errno == EPIPE) shutdown(link->fd, SHUT_RD);
     if (buffer_size(&link->outgoing) > 0) return;
     buffer_fini(&link->outgoing);
     await_room(link, false);
@@ -289,6 +292,6 @@ void frame_next_text(char *out, size_t size, struct frame *frame) {
 void frame_failure(dsec_error *out, struct frame *frame) {
     struct wire_failed failed;
     frame_fixed(&failed, sizeof failed, frame);
-    out->code = error_negative(failed.code);
+    out->code = failed.code < -ERRNO_MAX ? -EIO : error_negative(failed.code);
     frame_next_text(out->message, sizeof out->message, frame);
 }

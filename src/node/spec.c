@@ -3,19 +3,18 @@
 #include "base/memory.h"
 #include "image/images.h"
 #include "node/command_rules.h"
+#include "resource/cgroup_slots.h"
 
 #include <inttypes.h>
 #include <openssl/sha.h>
 #include <string.h>
 
 #define SPEC_MAX (256 * KIB)
-#define MEMORY_DEFAULT (2 * GIB)
 #define MEMORY_MIN (8 * MIB)
 #define MEMORY_MAX ((uint64_t)64 << 40)
 enum {
     MILLICPUS_MIN = 10, /* the kernel's shortest quota */
     MILLICPUS_MAX = 4096 * 1000,
-    PROCESSES_DEFAULT = 1024,
     PROCESSES_MAX = 4 << 20,
     TTL_DEFAULT_MS = 3600 * 1000,
     LABELS_MAX = 64,
@@ -93,8 +92,8 @@ static uint8_t *pack_sorted(size_t *size, Dsec__V1__SandboxSpec spec) {
 Dsec__V1__SandboxSpec *spec_copy(const Dsec__V1__SandboxSpec *spec) {
     Dsec__V1__SandboxSpec filled = *spec;
     if (!*filled.backend) filled.backend = "container";
-    if (!filled.memory_bytes) filled.memory_bytes = MEMORY_DEFAULT;
-    if (!filled.max_processes) filled.max_processes = PROCESSES_DEFAULT;
+    if (!filled.memory_bytes) filled.memory_bytes = LIMIT_MEMORY_DEFAULT;
+    if (!filled.max_processes) filled.max_processes = LIMIT_PROCESSES_DEFAULT;
     if (!filled.ttl_ms) filled.ttl_ms = TTL_DEFAULT_MS;
     size_t size;
     AUTO_FREE uint8_t *bytes = pack_sorted(&size, filled);

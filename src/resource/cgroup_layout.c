@@ -68,6 +68,8 @@ int cgroup_layout_parse(struct cgroup_layout *out, const char *mountinfo, const 
     char cgroup[PATH_MAX];
     if (!find_membership(cgroup, membership, "") || !find_directory(out->paths[0], mountinfo, "", cgroup))
         return error_set(err, -ENOTSUP, "no cgroup2 filesystem is mounted; %s", remedy);
+    if (strstr(membership, ":/../") || strstr(membership, ":/..\n"))
+        return error_set(err, -ENOTSUP, "the process is in a cgroup outside its own cgroup namespace");
     int v1_count = 0;
     for (int h = HIERARCHY_MEMORY; h < HIERARCHY_COUNT; h++) {
         if (!find_membership(cgroup, membership, controllers[h])) {

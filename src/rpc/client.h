@@ -69,6 +69,7 @@ struct rpc_stream_start {
     uint64_t timeout_ms; /* 0 for none */
     const struct rpc_stream_events *events;
     void *owner;
+    bool only_request; /* of a method that could take more; saying so saves both sides a write */
 };
 
 /* Sends the first request and asks for the first response. On failure there are no events. */

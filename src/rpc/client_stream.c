@@ -28,7 +28,7 @@ struct rpc_stream {
     grpc_metadata_array headers, trailers;
     grpc_status_code status;
     grpc_slice details;
-    bool send_failed, responses_over;
+    bool sends_more, send_failed, responses_over;
     dsec_error cancellation; /* its code is 0 until then */
 };
 
@@ -180,7 +180,7 @@ static void begin_call(struct rpc_stream *s) {
     };
     grpc_op close = {.op = GRPC_OP_RECV_STATUS_ON_CLIENT,
                      .data.recv_status_on_client = {&s->trailers, &s->status, &s->details}};
-    begin(&s->send, send, s->method->streams_requests ? 2 : 3);
+    begin(&s->send, send, s->sends_more ? 2 : 3);
     begin(&s->receive, receive, 2);
     begin(&s->close, &close, 1);
 }
@@ -199,6 +199,7 @@ int rpc_stream_open(struct rpc_stream **out, struct rpc_loop *loop, struct rpc_c
                              .events = start->events,
                              .owner = start->owner,
                              .timeout_ms = start->timeout_ms,
+                             .sends_more = start->method->streams_requests && !start->only_request,
                              .send = {s, on_send_done},
                              .receive = {s, on_receive_done},
                              .close = {s, NULL},
@@ -227,7 +228,7 @@ void rpc_stream_read(struct rpc_stream *s) {
 }
 
 bool rpc_stream_can_send(const struct rpc_stream *s) {
-    return s->connection && s->method->streams_requests && !s->send.pending && !s->send_failed && s->close.pending &&
+    return s->connection && s->sends_more && !s->send.pending && !s->send_failed && s->close.pending &&
            !s->responses_over && !s->cancellation.code;
 }
 

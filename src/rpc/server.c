@@ -48,6 +48,9 @@ struct rpc_server {
     uv_async_t wakeup;
     uv_mutex_t lock;
     struct rpc_op *completed; /* newest first */
+
+    uv_idle_t soon;
+    struct rpc_op *deferred;
 };
 
 static void poll_queue(void *argument) {
@@ -73,6 +76,19 @@ static void on_wakeup(uv_async_t *handle) {
     uv_mutex_unlock(&s->lock);
     LL_FOREACH_SAFE (completed, op, next) LL_PREPEND(in_order, op);
     LL_FOREACH_SAFE (in_order, op, next) op->done(op, op->ok);
+}
+
+static void on_soon(uv_idle_t *handle) {
+    struct rpc_server *s = handle->data;
+    uv_idle_stop(handle);
+    struct rpc_op *deferred = s->deferred, *op, *next;
+    s->deferred = NULL;
+    LL_FOREACH_SAFE (deferred, op, next) op->done(op, true);
+}
+
+void rpc_server_defer(struct rpc_server *s, struct rpc_op *op) {
+    LL_PREPEND(s->deferred, op);
+    uv_idle_start(&s->soon, on_soon);
 }
 
 static bool carries_token(const grpc_metadata_array *metadata, const char *token) {
@@ -216,7 +232,8 @@ int rpc_server_new(struct rpc_server **out, uv_loop_t *loop, const struct rpc_me
     s->context = context;
     s->references = 1;
     s->queue = grpc_completion_queue_create_for_next(NULL);
-    s->wakeup.data = s;
+    s->wakeup.data = s->soon.data = s;
+    uv_idle_init(loop, &s->soon);
     int code = uv_mutex_init(&s->lock);
     if (code == 0) code = uv_async_init(loop, &s->wakeup, on_wakeup);
     if (code == 0) code = uv_thread_create(&s->poller, poll_queue, s);
@@ -233,6 +250,10 @@ static void on_closed(uv_handle_t *handle) {
     grpc_shutdown_blocking();
 }
 
+static void on_soon_closed(uv_handle_t *handle) {
+    uv_close((uv_handle_t *)&((struct rpc_server *)handle->data)->wakeup, on_closed);
+}
+
 void rpc_server_ref(struct rpc_server *s) {
     s->references++;
 }
@@ -245,7 +266,7 @@ void rpc_server_unref(struct rpc_server *s) {
     }
     grpc_completion_queue_shutdown(s->queue);
     uv_thread_join(&s->poller);
-    uv_close((uv_handle_t *)&s->wakeup, on_closed);
+    uv_close((uv_handle_t *)&s->soon, on_soon_closed);
 }
 
 bool rpc_server_closing(const struct rpc_server *s) {

@@ -21,12 +21,12 @@ struct rpc_call {
     void *owner;
     unsigned references; /* the handler's, and one for each operation in flight */
 
-    struct rpc_op close_op, read_op, send_op;
+    struct rpc_op close_op, read_op, send_op, flush_op;
     int was_cancelled;
     grpc_byte_buffer *request;
     struct response *queue, *in_flight;
     size_t backlog;
-    bool reading, read_all, sending, headers_sent, finished, status_sent, cancelled, dead;
+    bool reading, read_all, flush_due, sending, headers_sent, finished, status_sent, cancelled, dead;
     dsec_error *failure;
     grpc_metadata trailer;
 };
@@ -67,10 +67,13 @@ static void pump(struct rpc_call *call) {
     grpc_op ops[3] = {0};
     size_t count = 0;
     if (!call->headers_sent) ops[count++].op = GRPC_OP_SEND_INITIAL_METADATA;
-    call->headers_sent = call->sending = true;
     call->in_flight = pop_response(call);
+    /* A batch with headers does not complete until it is written, so it cannot wait for the next one. */
+    uint32_t flags = call->headers_sent && call->queue ? GRPC_WRITE_BUFFER_HINT : 0;
+    call->headers_sent = call->sending = true;
     if (call->in_flight)
-        ops[count++] = (grpc_op){.op = GRPC_OP_SEND_MESSAGE, .data.send_message = {call->in_flight->bytes}};
+        ops[count++] =
+            (grpc_op){.op = GRPC_OP_SEND_MESSAGE, .flags = flags, .data.send_message = {call->in_flight->bytes}};
 
     int code = call->failure ? call->failure->code : 0;
     grpc_slice details = code ? grpc_slice_from_copied_string(call->failure->message) : grpc_empty_slice();
@@ -105,6 +108,14 @@ static void on_sent(struct rpc_op *op, bool ok) {
         grpc_call_cancel(call->grpc, NULL);
         cancel(call);
     }
+    unref(call);
+}
+
+static void on_flush(struct rpc_op *op, bool ok) {
+    (void)ok;
+    struct rpc_call *call = CONTAINER_OF(op, struct rpc_call, flush_op);
+    call->flush_due = false;
+    pump(call);
     unref(call);
 }
 
@@ -156,7 +167,8 @@ void rpc_call_accept(struct rpc_server *server, grpc_call *take_call, const stru
                               .references = 2,
                               .close_op.done = on_close,
                               .read_op.done = on_read,
-                              .send_op.done = on_sent};
+                              .send_op.done = on_sent,
+                              .flush_op.done = on_flush};
     rpc_server_ref(server);
     start(call, &(grpc_op){.op = GRPC_OP_RECV_CLOSE_ON_SERVER, .data.recv_close_on_server = {&call->was_cancelled}}, 1,
           &call->close_op);
@@ -201,7 +213,10 @@ static void enqueue(struct rpc_call *call, const void *message) {
 
 void rpc_send(struct rpc_call *call, const void *response) {
     enqueue(call, response);
-    pump(call);
+    if (call->sending || call->flush_due) return;
+    call->flush_due = true;
+    call->references++;
+    rpc_server_defer(call->server, &call->flush_op);
 }
 
 size_t rpc_backlog(const struct rpc_call *call) {

@@ -15,6 +15,9 @@ struct rpc_op {
 void rpc_call_accept(struct rpc_server *server, grpc_call *take_call, const struct rpc_method *method,
                      grpc_byte_buffer *take_request, const dsec_error *refusal, void *context);
 
+/* Runs the op before the loop next sleeps. */
+void rpc_server_defer(struct rpc_server *server, struct rpc_op *op);
+
 /* The server outlives its calls. */
 void rpc_server_ref(struct rpc_server *server);
 void rpc_server_unref(struct rpc_server *server);

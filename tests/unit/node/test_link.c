@@ -242,6 +242,15 @@ static void what_an_agent_reports_is_made_safe_to_pass_on(void **state) {
     }
 }
 
+static void an_agent_that_shuts_its_reading_side_breaks_the_link(void **state) {
+    (void)state;
+    channel_send(&rig.channel, (struct frame){.type = FRAME_DATA, .tail = data, .tail_size = sizeof data});
+    shutdown(rig.fds[1], SHUT_RD);
+    while (read(rig.fds[1], data, sizeof data) > 0) continue;
+    for (int i = 0; i < 3; i++) uv_run(&rig.loop, UV_RUN_NOWAIT);
+    assert_broken("has died");
+}
+
 #define link_test(function) cmocka_unit_test_setup_teardown(function, connect_agent, disconnect_agent)
 
 int main(void) {
@@ -255,6 +264,7 @@ int main(void) {
         link_test(an_agent_that_dies_within_a_frame_gives_no_result),
         link_test(random_frames_end_a_channel_exactly_once),
         link_test(what_an_agent_reports_is_made_safe_to_pass_on),
+        link_test(an_agent_that_shuts_its_reading_side_breaks_the_link),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
