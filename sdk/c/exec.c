@@ -84,16 +84,12 @@ static int on_response(dsec_op *op, const void *response, dsec_error *err) {
     struct exec *e = (struct exec *)op;
     const Dsec__V1__ExecResponse *r = response;
     if (e->ended) return 0;
-    switch (r->response_case) {
-    case DSEC__V1__EXEC_RESPONSE__RESPONSE_STARTED:
-        return on_started(e, r->started, err);
-    case DSEC__V1__EXEC_RESPONSE__RESPONSE_OUTPUT:
-        return on_output(e, r->output, err);
-    case DSEC__V1__EXEC_RESPONSE__RESPONSE_RESULT:
-        return on_result(e, r->result, err);
-    default:
-        return 0;
-    }
+    /* Streamed output takes its response along. */
+    if (e->streams && r->output && r->result) return error_protocol(err, "it sent live output and a result as one");
+    const Dsec__V1__ExecResult *result = r->result;
+    int code = r->started ? on_started(e, r->started, err) : 0;
+    if (code == 0 && r->output) code = on_output(e, r->output, err);
+    return code == 0 && result ? on_result(e, result, err) : code;
 }
 
 static void send_input(dsec_op *op, ProtobufCBinaryData bytes) {

@@ -9,7 +9,7 @@ enum { MAIN_EXEC_ID = 1 };
 
 struct exec_relay {
     struct relay relay;
-    bool attaches, reads_main, detaches, started, missed_output;
+    bool attaches, reads_main, detaches, collects, sent_output, started, missed_output;
     uint64_t offsets[2]; /* the end of what has been passed on */
 };
 
@@ -52,7 +52,6 @@ static void send_started(struct exec_relay *exec, struct wire_started wire) {
     started.exec_id = wire.exec_id;
     started.pid = (uint32_t)wire.pid;
     Dsec__V1__ExecResponse response = DSEC__V1__EXEC_RESPONSE__INIT;
-    response.response_case = DSEC__V1__EXEC_RESPONSE__RESPONSE_STARTED;
     response.started = &started;
     exec->started = true;
     rpc_send(exec->relay.call, &response);
@@ -67,16 +66,19 @@ static void send_output(struct exec_relay *exec, struct wire_output wire, const 
     exec->missed_output |= wire.offset > exec->offsets[wire.stream != 0];
     exec->offsets[wire.stream != 0] = wire.offset + size;
     Dsec__V1__ExecResponse response = DSEC__V1__EXEC_RESPONSE__INIT;
-    response.response_case = DSEC__V1__EXEC_RESPONSE__RESPONSE_OUTPUT;
     response.output = &output;
-    rpc_send(exec->relay.call, &response);
+    (exec->collects && !exec->sent_output ? rpc_send_merged : rpc_send)(exec->relay.call, &response);
+    exec->sent_output = true;
 }
 
 static void reply(struct relay *relay, Dsec__V1__ExecResult *result) {
     Dsec__V1__ExecResponse response = DSEC__V1__EXEC_RESPONSE__INIT;
-    response.response_case = DSEC__V1__EXEC_RESPONSE__RESPONSE_RESULT;
     response.result = result;
-    rpc_reply(relay->call, &response);
+    if (((struct exec_relay *)relay)->collects)
+        rpc_send_merged(relay->call, &response);
+    else
+        rpc_send(relay->call, &response);
+    rpc_finish(relay->call, NULL);
 }
 
 static void send_result(struct relay *relay, struct wire_result wire, struct frame *frame) {
@@ -177,6 +179,7 @@ static int start_exec(struct rpc_call *call, const Dsec__V1__ExecStart *start, v
     }
     struct exec_relay *exec = relay_new(call, &ops);
     exec->detaches = start->detach;
+    exec->collects = start->collect;
     exec->relay.cancels_exec = !start->detach && !start->outlive_client;
     relay_open(&exec->relay, front, start->sandbox_id,
                (struct frame){.type = FRAME_EXEC, FRAME_FIXED(request), FRAME_TAIL(&tail)});
@@ -187,6 +190,7 @@ static void attach_exec(struct rpc_call *call, const Dsec__V1__ExecAttach *attac
     struct wire_attach request = {attach->exec_id, {attach->stdout_offset, attach->stderr_offset}, attach->collect};
     struct exec_relay *exec = relay_new(call, &ops);
     exec->attaches = true;
+    exec->collects = attach->collect;
     exec->reads_main = attach->exec_id == MAIN_EXEC_ID;
     exec->offsets[0] = attach->stdout_offset;
     exec->offsets[1] = attach->stderr_offset;

@@ -1,6 +1,7 @@
 /* A daemon's address and credentials, and the connections made from them. */
 #include "rpc/client_private.h"
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -26,7 +27,8 @@ enum {
     STREAMS_EVER_MAX = 1 << 29, /* HTTP/2 runs out of stream ids at twice this */
     KEEPALIVE_MS = 20 * 1000,   /* twice the shortest interval that the server permits */
     CONNECT_TIMEOUT_MS = 10 * 1000,
-    BACKOFF_MS = 100, /* the least that gRPC takes */
+    POLL_INTERVAL_MS = 1, /* no daemon restarts faster */
+    BACKOFF_MS = 100,     /* the least that gRPC takes */
 };
 
 struct rpc_channel {
@@ -109,11 +111,14 @@ static void connection_retire(struct connection *c) {
     free(c);
 }
 
-static bool connection_is_usable(const struct connection *c) {
+static bool connection_is_usable(struct connection *c) {
     if (c->streams_ever >= STREAMS_EVER_MAX) return false;
     if (c->link.watch_fd >= 0) return unix_link_is_up(&c->link);
-    /* Between calls nobody reads the socket, so gRPC may not have seen the daemon hang up. */
-    if (c->streams == 0) runtime_poll();
+    /* Nobody may have read the socket lately, so gRPC may not have seen the daemon hang up. */
+    if (clock_monotonic_ns() - c->polled_ns > POLL_INTERVAL_MS * NS_PER_MS) {
+        runtime_poll();
+        c->polled_ns = clock_monotonic_ns();
+    }
     return grpc_channel_check_connectivity_state(c->grpc, 0) != GRPC_CHANNEL_TRANSIENT_FAILURE;
 }
 

@@ -27,6 +27,7 @@ struct connection {
     struct unix_link link; /* both -1 on TCP */
     size_t streams;
     uint32_t streams_ever;
+    uint64_t polled_ns;
 };
 
 int connection_acquire(struct connection **out, struct rpc_channel *channel, dsec_error *err);

@@ -4,12 +4,15 @@
 #include "rpc/message.h"
 
 #include <assert.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <utlist.h>
 
 /* Longer timeouts would overflow gRPC's clock, and are as good as none. */
 #define TIMEOUT_MAX_MS (UINT64_C(1) << 40)
+
+enum { BULK_RESPONSE_BYTES = 32 << 10, BULK_HEAP_BYTES = 2 << 20 };
 
 struct rpc_stream {
     struct rpc_stream *prev, *next; /* while it lingers */
@@ -136,10 +139,19 @@ static void on_send_done(struct rpc_stream *s, bool succeeded) {
     if (rpc_stream_can_send(s)) s->events->on_sent(s->owner);
 }
 
+/* A bulk stream allocates and frees its whole window over and over, and glibc would hand that back to the kernel each
+ * time. Freeing one large block raises its thresholds, as mallopt(3) describes, unless the program has set its own. */
+static void keep_freed_buffers(void) {
+    void *volatile block = malloc(BULK_HEAP_BYTES);
+    free(block);
+}
+
 static void on_receive_done(struct rpc_stream *s, bool succeeded) {
     grpc_byte_buffer *bytes = s->response;
     s->response = NULL;
     s->responses_over = !bytes || !succeeded;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (bytes && grpc_byte_buffer_length(bytes) >= BULK_RESPONSE_BYTES) pthread_once(&once, keep_freed_buffers);
     ProtobufCMessage *response = NULL;
     dsec_error failure;
     if (!s->responses_over && !s->cancellation.code &&

@@ -52,6 +52,8 @@ void rpc_watch(struct rpc_call *call, const struct rpc_events *events, void *own
 void rpc_read(struct rpc_call *call);
 /* Encodes and queues a response. The queue has no bound of its own: streaming handlers watch rpc_backlog. */
 void rpc_send(struct rpc_call *call, const void *response);
+/* Adds its fields to the last response instead, if that is still queued. They must be fields that it lacks. */
+void rpc_send_merged(struct rpc_call *call, const void *response);
 size_t rpc_backlog(const struct rpc_call *call);
 /* Ends the call after the queued responses, with OK if `failure` is NULL. The call is not to be used again. */
 void rpc_finish(struct rpc_call *call, const dsec_error *failure);

@@ -219,6 +219,20 @@ void rpc_send(struct rpc_call *call, const void *response) {
     rpc_server_defer(call->server, &call->flush_op);
 }
 
+/* Two encoded messages, end to end, are the encoding of one with the fields of both. */
+void rpc_send_merged(struct rpc_call *call, const void *response) {
+    if (!call->queue || call->cancelled) {
+        rpc_send(call, response);
+        return;
+    }
+    struct response *last = call->queue->prev;
+    grpc_byte_buffer *more = rpc_encode(response);
+    last->size += grpc_byte_buffer_length(more);
+    call->backlog += grpc_byte_buffer_length(more);
+    grpc_slice_buffer_move_into(&more->data.raw.slice_buffer, &last->bytes->data.raw.slice_buffer);
+    grpc_byte_buffer_destroy(more);
+}
+
 size_t rpc_backlog(const struct rpc_call *call) {
     return call->backlog;
 }

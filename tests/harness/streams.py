@@ -88,15 +88,14 @@ class Exec(Stream):
         if answer is None:
             return False
         assert self.result is None, "an answer followed the result"
-        match answer.WhichOneof("response"):
-            case "started":
-                assert self.started is None
-                self.started = answer.started
-            case "output":
-                assert self.started is not None
-                self._take(answer.output)
-            case "result":
-                self.result = answer.result
+        if answer.HasField("started"):
+            assert self.started is None
+            self.started = answer.started
+        if answer.HasField("output"):
+            assert self.started is not None
+            self._take(answer.output)
+        if answer.HasField("result"):
+            self.result = answer.result
         return True
 
     def _take(self, output):

@@ -38,9 +38,10 @@ _Noreturn void stop_case(const char *file, int line, const char *what, const cha
 void check_refusal(int returned, const dsec_error *error, int number, const char *words, const char *file, int line);
 #define assert_bytes(bytes, literal)                                 \
     do {                                                             \
-        assert_string_equal((bytes).data, literal);                  \
-        assert_int_equal((bytes).size, sizeof(literal) - 1);         \
-        assert_memory_equal((bytes).data, literal, sizeof(literal)); \
+        dsec_bytes actual_ = (bytes);                                \
+        assert_string_equal(actual_.data, literal);                  \
+        assert_int_equal(actual_.size, sizeof(literal) - 1);         \
+        assert_memory_equal(actual_.data, literal, sizeof(literal)); \
     } while (0)
 
 /* Each case gets a client and a directory; these add a sandbox, and then a queue. */
