@@ -103,13 +103,16 @@ static void on_output(struct exec *exec) {
     if (command->exit_ns) try_to_finish(command);
 }
 
-static void run(struct spawn_failure *failure, char *const *env, const void *argument) {
-    struct frame words = *(const struct frame *)argument;
+static void run(struct spawn_failure *failure, char *const *env, const void *argv) {
+    spawn_exec(failure, argv, env);
+}
+
+static char **argv_of(struct frame words) {
     size_t count = 0;
     for (struct frame rest = words; frame_next_string(&rest);) count++;
     char **argv = must_calloc(count + 1, sizeof *argv);
     for (size_t i = 0; i < count; i++) argv[i] = (char *)frame_next_string(&words);
-    spawn_exec(failure, argv, env);
+    return argv;
 }
 
 void command_start(struct exec *exec, const struct settings *settings, struct wire_size size, struct frame words) {
@@ -131,13 +134,15 @@ void command_start(struct exec *exec, const struct settings *settings, struct wi
     }
     for (int i = 0; i < 2; i++) command->outlets[i] = outlet_new(fd_move(&stdio.ours[i + 1]));
     exec_begin(exec, command->leaf, command->outlets, fd_move(&stdio.ours[0]));
+    AUTO_FREE char **argv = argv_of(words);
     struct spawn_plan plan = {.leaf = command->leaf,
                               .settings = settings,
                               .fds = stdio.theirs,
                               .fd_count = 3,
                               .terminal_index = exec->flags & EXEC_FLAG_TERMINAL ? 0 : -1,
                               .run = run,
-                              .argument = &words};
+                              .argument = argv,
+                              .program = argv[0]};
     if (spawn_command(&command->child, &plan, &failure) < 0)
         on_child_failure(&command->child, &failure);
     else

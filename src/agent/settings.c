@@ -39,11 +39,13 @@ static void put(char **env, const char *variable) {
 }
 
 char **settings_environment(const struct settings *own, const char *home, bool terminal) {
-    char *home_variable = must_calloc(sizeof "HOME=" + strlen(home), 1);
+    enum { OURS_COUNT = 4 };
+    size_t places = OURS_COUNT + defaults.env_count + own->env_count + 1;
+    char **env = must_calloc(places * sizeof *env + sizeof "HOME=" + strlen(home), 1);
+    char *home_variable = (char *)(env + places);
     stpcpy(stpcpy(home_variable, "HOME="), home);
-    const char *const ours[] = {"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-                                ("HOSTNAME=" SANDBOX_HOSTNAME), home_variable, "TERM=xterm"};
-    char **env = must_calloc(COUNT_OF(ours) + defaults.env_count + own->env_count + 1, sizeof *env);
+    const char *const ours[OURS_COUNT] = {"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+                                          ("HOSTNAME=" SANDBOX_HOSTNAME), home_variable, "TERM=xterm"};
     for (size_t i = 0; i < COUNT_OF(ours) - !terminal; i++) put(env, ours[i]);
     for (size_t i = 0; i < defaults.env_count; i++) put(env, defaults.env[i]);
     for (size_t i = 0; i < own->env_count; i++) put(env, own->env[i]);

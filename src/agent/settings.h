@@ -17,5 +17,6 @@ void settings_fini(struct settings *settings);
 void settings_set_defaults(const struct frame *frame);
 const struct settings *settings_defaults(void);
 
-/* A command's whole environment, ended by NULL: ours, under the defaults, under `own`. For a child about to exec. */
+/* A command's whole environment, ended by NULL: ours, under the defaults, under `own`. One block to free, which
+ * borrows from both. */
 char **settings_environment(const struct settings *own, const char *home, bool terminal);

@@ -1,16 +1,18 @@
 #include "agent/spawn.h"
 
 #include "agent/agent.h"
+#include "agent/clone.h"
 #include "agent/stdio_plan.h"
 #include "agent/usage.h"
 #include "agent/user.h"
 #include "base/fd.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 #include <fcntl.h>
 #include <grp.h>
 #include <linux/capability.h>
-#include <linux/sched.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -25,17 +27,21 @@
 
 static struct child *children;
 static uint64_t filter_key;
+static char proven_program[PROGRAM_NAME_MAX]; /* the last one that started */
+
+/* What a child works from. It may be writing to the agent's own memory, so the agent frees what it allocated. */
+struct launch {
+    const struct spawn_plan *plan;
+    int report_fd;
+    char **env;
+};
 
 void spawn_prepare(uint64_t key) {
     filter_key = key;
+    usage_is_cgroup_v1(); /* found out once, here, rather than in each child */
 }
 
-/* A real fork: a child that shared our memory would take us with it if it were killed for memory. */
-static pid_t fork_into(const struct leaf *leaf, dsec_error *err) {
-    struct clone_args args = {.flags = CLONE_INTO_CGROUP, .exit_signal = SIGCHLD, .cgroup = (uint64_t)leaf->dir_fd};
-    usage_is_cgroup_v1(); /* found out once, here, rather than in each child */
-    pid_t pid = (pid_t)syscall(SYS_clone3, &args, sizeof args, 0, 0, 0, filter_key);
-    if (pid >= 0) return pid;
+static int describe_clone_failure(dsec_error *err) {
     if (errno == EAGAIN && usage_at_process_limit())
         return error_set(err, -EUSERS, "the sandbox has reached its limit on processes");
     return error_errno(err, "start a process");
@@ -78,16 +84,21 @@ static int enter(const char *own, dsec_error *err) {
     return 0;
 }
 
-static void run_command(struct spawn_failure *failure, const struct spawn_plan *plan, int *report_fd) {
+static bool is_ours(int code) {
+    return code == -EIO || code == -ENFILE || code == -EUCLEAN;
+}
+
+static void run_command(struct spawn_failure *failure, struct launch *launch) {
+    const struct spawn_plan *plan = launch->plan;
     dsec_error *err = &failure->error;
     int fds[SPAWN_FDS_MAX + 1];
     memcpy(fds, plan->fds, plan->fd_count * sizeof *fds);
-    fds[plan->fd_count] = *report_fd;
+    fds[plan->fd_count] = launch->report_fd;
     failure->exit_code = STATUS_PLATFORM;
     failure->blame = BLAME_PLATFORM;
     if (join_workload(err) < 0 || keep_only(fds, plan->fd_count + 1, err) < 0) return;
-    *report_fd = (int)plan->fd_count;
-    fcntl(*report_fd, F_SETFD, FD_CLOEXEC);
+    launch->report_fd = (int)plan->fd_count;
+    fcntl(launch->report_fd, F_SETFD, FD_CLOEXEC);
     if (plan->terminal_index >= 0 && ioctl(plan->terminal_index, TIOCSCTTY, 0) < 0) {
         error_errno(err, "take the terminal");
         return;
@@ -98,9 +109,43 @@ static void run_command(struct spawn_failure *failure, const struct spawn_plan *
     const struct settings *own = plan->settings;
     struct user user;
     if (user_resolve(&user, *own->user ? own->user : settings_defaults()->user, err) < 0 ||
-        become(&user, plan->fd_count, err) < 0 || enter(own->cwd, err) < 0)
+        become(&user, plan->fd_count, err) < 0 || enter(own->cwd, err) < 0) {
+        if (is_ours(err->code)) spawn_failure_of_setup(failure);
         return;
-    plan->run(failure, settings_environment(own, user.home, plan->terminal_index >= 0), plan->argument);
+    }
+    launch->env = settings_environment(own, user.home, plan->terminal_index >= 0);
+    plan->run(failure, launch->env, plan->argument);
+}
+
+static _Noreturn void run_child(void *argument) {
+    struct launch *launch = argument;
+    struct spawn_failure failure;
+    run_command(&failure, launch);
+    fd_write_all(launch->report_fd, &failure, sizeof failure);
+    _exit(STATUS_PLATFORM);
+}
+
+/* The agent waits while a child borrows its memory. That is safe if no other process exists, which could stop the child
+ * or need the agent meanwhile, and if the program has just been read, so that the child will not wait for the image.
+ * The kernel never kills such a child for memory, so one that found none left would wait for ever. */
+static bool can_borrow(const char *program) {
+    siginfo_t child;
+    return program && *program && strcmp(program, proven_program) == 0 &&
+           waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT | __WALL) < 0 && errno == ECHILD &&
+           usage_has_room_to_exec();
+}
+
+static pid_t start_child(const struct spawn_plan *plan, int report_fd, dsec_error *err) {
+    struct launch launch = {plan, report_fd};
+    bool borrows = can_borrow(plan->program);
+    pid_t pid = borrows ? clone_borrowing(plan->leaf->dir_fd, filter_key, run_child, &launch)
+                        : clone_copying(plan->leaf->dir_fd, filter_key);
+    if (pid == 0) run_child(&launch);
+    if (pid < 0) return describe_clone_failure(err);
+    /* The child's change of user has reset this to the machine's default. */
+    if (borrows) prctl(PR_SET_DUMPABLE, 0);
+    free(launch.env);
+    return pid;
 }
 
 static const char *search_path(char *const *env) {
@@ -133,7 +178,7 @@ void spawn_exec(struct spawn_failure *failure, char *const *argv, char *const *e
     else
         exec_from_path(argv, env);
     int code = error_errno(&failure->error, "%s", argv[0]);
-    bool ours = code == -EIO || code == -ENFILE || code == -EUCLEAN;
+    bool ours = is_ours(code);
     failure->blame = ours ? BLAME_PLATFORM : BLAME_WORKLOAD;
     failure->exit_code = ours ? STATUS_PLATFORM : code == -ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_START;
     if (code == -ENOENT && !has_directory) error_describe(&failure->error, code, "%.300s: command not found", argv[0]);
@@ -164,6 +209,7 @@ static void on_report(struct watch *watch, short ready) {
         child->on_failure(child, &failure);
         return;
     }
+    text_copy(proven_program, sizeof proven_program, child->program);
     child->on_start(child);
     if (!child->pid) child->on_exit(child);
 }
@@ -172,16 +218,12 @@ int spawn_command(struct child *child, const struct spawn_plan *plan, struct spa
     AUTO_FD int read_fd = -1;
     AUTO_FD int write_fd = -1;
     pid_t pid = stdio_pipe(&read_fd, &write_fd, 0, &failure->error);
-    if (pid == 0) pid = fork_into(plan->leaf, &failure->error);
+    if (pid == 0) pid = start_child(plan, write_fd, &failure->error);
     if (pid < 0) {
         spawn_failure_of_setup(failure);
         return pid;
     }
-    if (pid == 0) {
-        run_command(failure, plan, &write_fd);
-        fd_write_all(write_fd, failure, sizeof *failure);
-        _exit(STATUS_PLATFORM);
-    }
+    if (!plan->program || !text_copy(child->program, sizeof child->program, plan->program)) *child->program = '\0';
     child->pid = pid;
     DL_APPEND(children, child);
     watch_start(&child->report, fd_move(&read_fd), POLLIN, on_report);
@@ -197,7 +239,8 @@ static int drop_administration(void) {
 }
 
 pid_t spawn_helper(struct leaf *leaf, int fd, dsec_error *err) {
-    pid_t pid = fork_into(leaf, err);
+    pid_t pid = clone_copying(leaf->dir_fd, filter_key);
+    if (pid < 0) return describe_clone_failure(err);
     if (pid == 0 && (join_workload(err) < 0 || keep_only(&fd, 1, err) < 0 || drop_administration() < 0))
         _exit(STATUS_PLATFORM);
     return pid;

@@ -1,11 +1,12 @@
-/* The agent's children. Everything that reads the image happens in the child, so the loop never waits for it. */
+/* The agent's children. Everything that reads the image happens in the child, and the loop waits
+ * for none that might have to fetch it. */
 #pragma once
 
 #include "agent/leaf.h"
 #include "agent/loop.h"
 #include "agent/settings.h"
 
-enum { SPAWN_FDS_MAX = 10 };
+enum { SPAWN_FDS_MAX = 10, PROGRAM_NAME_MAX = 128 };
 
 /* Why a command never ran. */
 struct spawn_failure {
@@ -21,6 +22,7 @@ struct child {
     void (*on_start)(struct child *child);
     void (*on_failure)(struct child *child, const struct spawn_failure *failure);
     void (*on_exit)(struct child *child);
+    char program[PROGRAM_NAME_MAX];
     struct watch report;
     struct child *prev, *next;
 };
@@ -34,6 +36,7 @@ struct spawn_plan {
     /* Runs in the child, as the user and in the directory. It execs, or returns having filled in the failure. */
     void (*run)(struct spawn_failure *failure, char *const *env, const void *argument);
     const void *argument;
+    const char *program; /* what `run` will exec, if it allocates nothing; otherwise NULL */
 };
 
 /* Call once, with the seccomp filter's key. */

@@ -14,6 +14,7 @@
 
 /* A charge that fails is at most a huge page and a batch short of the limit. */
 #define NEAR_THE_LIMIT (4 * MIB)
+#define EXEC_ROOM_BYTES (8 * MIB)
 /* Nearly every command waits this long for a CPU, and it is not worth a system call to learn for whom. */
 enum { TRIVIAL_STALL_US = 1000 };
 /* A command that finds the disk full often deletes its temporary files before it fails, so "full" leaves room for
@@ -103,6 +104,17 @@ void usage_read(struct usage *out, const struct leaf *leaf) {
 static uint64_t figure(int cgroup_fd, const char *file, const char *label) {
     AUTO_FD int fd = open_counter(cgroup_fd, file);
     return usage_statistic(fd, label);
+}
+
+bool usage_has_room_to_exec(void) {
+    static int usage_fd = -1;
+    static uint64_t limit;
+    if (usage_fd < 0) {
+        bool v1 = usage_is_cgroup_v1();
+        usage_fd = openat(AGENT_FD_MEMORY, v1 ? "memory.usage_in_bytes" : "memory.current", O_RDONLY | O_CLOEXEC);
+        limit = figure(AGENT_FD_MEMORY, v1 ? "memory.limit_in_bytes" : "memory.max", "");
+    }
+    return usage_fd >= 0 && usage_statistic(usage_fd, "") + EXEC_ROOM_BYTES < limit;
 }
 
 bool usage_at_process_limit(void) {

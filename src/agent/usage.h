@@ -10,6 +10,8 @@ struct usage {
 };
 
 bool usage_is_cgroup_v1(void);
+/* Whether the sandbox is far enough below its memory limit for an exec with the longest arguments. */
+bool usage_has_room_to_exec(void);
 /* Tells a fork that the sandbox's own limit refused from one that the node could not serve. */
 bool usage_at_process_limit(void);
 void usage_read(struct usage *out, const struct leaf *leaf);

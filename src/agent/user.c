@@ -15,14 +15,15 @@
 enum { NAME_SIZE = 256 };
 enum { FIELD_NAME = 0, FIELD_ID = 2, FIELD_GID = 3, FIELD_MEMBERS = 3, FIELD_HOME = 5, FIELD_COUNT = 7 };
 
-/* The workload may have removed the file or put a FIFO in its place; either lists nobody. */
-static char *load_table(const char *path) {
+/* The workload may have removed the file or put a FIFO in its place; either lists nobody. A fault of the node's does
+ * not. */
+static int load_table(char **out, const char *path, dsec_error *err) {
     AUTO_FD int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0) return errno == EIO || errno == ENFILE || errno == EUCLEAN ? error_errno(err, "open %s", path) : 0;
     struct stat st;
-    if (fd < 0 || fstat(fd, &st) < 0 || !S_ISREG(st.st_mode) || (size_t)st.st_size > TABLE_MAX) return NULL;
-    char *text = must_calloc((size_t)st.st_size + 1, 1);
-    fd_read_all(fd, text, (size_t)st.st_size);
-    return text;
+    if (fstat(fd, &st) < 0 || !S_ISREG(st.st_mode) || (size_t)st.st_size > TABLE_MAX) return 0;
+    *out = must_calloc((size_t)st.st_size + 1, 1);
+    return fd_read_all(fd, *out, (size_t)st.st_size) < 0 ? error_errno(err, "read %s", path) : 0;
 }
 
 /* Splits off the next line that has a valid id. Fields that it lacks are NULL. */
@@ -40,7 +41,8 @@ static bool next_row(char *fields[FIELD_COUNT], uint64_t *id, char **rest) {
 static int find_user(struct user *out, char name[NAME_SIZE], dsec_error *err) {
     uint64_t wanted = 0, id, gid;
     bool numeric = !*name || text_to_number(&wanted, name, IDS_COUNT - 1);
-    AUTO_FREE char *table = load_table("/etc/passwd");
+    AUTO_FREE char *table = NULL;
+    if (load_table(&table, "/etc/passwd", err) < 0) return error_code(err);
     char *rest = table, *fields[FIELD_COUNT];
     while (next_row(fields, &id, &rest)) {
         if (numeric ? id != wanted : strcmp(fields[FIELD_NAME], name) != 0) continue;
@@ -61,7 +63,8 @@ static int find_user(struct user *out, char name[NAME_SIZE], dsec_error *err) {
 static int find_group(struct user *out, const char *name, dsec_error *err) {
     uint64_t id;
     bool found = text_to_number(&id, name, IDS_COUNT - 1);
-    AUTO_FREE char *table = found ? NULL : load_table("/etc/group");
+    AUTO_FREE char *table = NULL;
+    if (!found && load_table(&table, "/etc/group", err) < 0) return error_code(err);
     char *rest = table, *fields[FIELD_COUNT];
     while (!found && next_row(fields, &id, &rest)) found = strcmp(fields[FIELD_NAME], name) == 0;
     if (!found)
@@ -72,7 +75,8 @@ static int find_group(struct user *out, const char *name, dsec_error *err) {
 
 static int add_memberships(struct user *out, const char *name, dsec_error *err) {
     uint64_t id;
-    AUTO_FREE char *table = load_table("/etc/group");
+    AUTO_FREE char *table = NULL;
+    if (load_table(&table, "/etc/group", err) < 0) return error_code(err);
     char *rest = table, *fields[FIELD_COUNT];
     while (next_row(fields, &id, &rest)) {
         for (char *member; id != out->gid && (member = strsep(&fields[FIELD_MEMBERS], ","));) {

@@ -150,6 +150,23 @@ def test_pid_1_cannot_be_traced_read_limited_or_starved(sandbox):
     assert sandbox.out(["nice"]) == str(os.nice(0))
 
 
+def test_a_repeated_program_is_confined_alike_and_costs_the_agent_nothing(daemon, sandbox):
+    """From its second run on, a program that is alone in its sandbox borrows the agent's memory until its exec."""
+    view = "grep -E '^(Uid|Groups|Cap|Sig[BIC]|Seccomp)' /proc/self/status; ls /proc/self/fd; env; cat /proc/1/environ"
+    first, second = (sandbox.run(view, user="nobody", env=["A=1"]) for _ in range(2))
+    assert (first.stdout, first.stderr) == (second.stdout, second.stderr) and b"denied" in second.stderr
+    assert sandbox.run("true", cwd="/missing").cause == pb.EXEC_CAUSE_NOT_STARTED
+
+    (agent,) = daemon.agents()
+    many = [f"V{number}=" for number in range(2000)]
+    sizes = []
+    for _ in range(2):
+        for _ in range(100):
+            sandbox.run(["/bin/true"], env=many).ok()
+        sizes.append(int(host.status(agent.pid)["RssAnon"][0]))
+    assert sizes[1] - sizes[0] < 400
+
+
 def test_many_small_hogs_never_get_pid_1_killed(client):
     sandbox = client.create("busybox", memory_bytes=8 * MIB)
     hogs = "echo 0 > /proc/self/oom_score_adj; for n in $(seq 30); do tail /dev/zero & done; wait"

@@ -1,15 +1,10 @@
 #include "agent/settings.h"
 #include "unit/base/support.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define STRINGS(text) (&(struct frame){.tail = (text), .tail_size = sizeof(text)})
-
-/* An environment is made for a child about to exec, which never frees it. */
-__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
-const char *__lsan_default_suppressions(void) {
-    return "leak:settings_environment";
-}
 
 static void parsing_leaves_what_follows_the_variables(void **state) {
     (void)state;
@@ -38,7 +33,10 @@ static void a_command_overrides_the_sandbox_which_overrides_our_variables(void *
     char **env = settings_environment(&own, "/home/ann", false);
     for (size_t i = 0; i < 6; i++) assert_string_equal(env[i], wanted[i]);
     assert_null(env[6]);
-    assert_string_equal(settings_environment(&own, "/", true)[3], "TERM=xterm");
+    free(env);
+    env = settings_environment(&own, "/", true);
+    assert_string_equal(env[3], "TERM=xterm");
+    free(env);
 }
 
 int main(void) {
