@@ -87,10 +87,10 @@ void kill_made(struct bench *b) {
     dsec_selection which = DSEC_SELECTION_INIT;
     which.labels = labels;
     MUST(dsec_sandbox_kill_many(NULL, b->client, &which, &err));
-    await_teardown(b);
+    await_rest(b);
 }
 
-void await_teardown(struct bench *b) {
+void await_rest(struct bench *b) {
     for (uint32_t left = 1; left > 0;) {
         dsec_nodes *nodes;
         MUST(dsec_node_list(&nodes, b->client, &err));

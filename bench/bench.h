@@ -42,7 +42,7 @@ void run_true(struct bench *b, const char *id);
 void make_and_ask(double *answered_ms, struct bench *b, uint32_t count);
 /* Kills all that make_and_ask made. */
 void kill_made(struct bench *b);
-/* Waits until the daemon has taken every ended sandbox apart. */
-void await_teardown(struct bench *b);
+/* Waits until the daemon has taken every ended sandbox apart, and has made all its spares. */
+void await_rest(struct bench *b);
 /* A figure from a file of "Label: number" lines, such as /proc/PID/status. */
 double process_figure(pid_t pid, const char *file, const char *label);

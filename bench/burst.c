@@ -9,7 +9,7 @@ enum { COUNT = 1000, SETTLE_MS = 3000 };
 
 static double report(const char *name, double *answered_ms) {
     double rate = COUNT * 1000 / percentile(answered_ms, COUNT, 1);
-    printf("  %-24s %6.0f /s  p50 %6.0f ms  p99 %6.0f ms\n", name, rate, percentile(answered_ms, COUNT, 0.5),
+    printf("  %-26s %6.0f /s  p50 %6.0f ms  p99 %6.0f ms\n", name, rate, percentile(answered_ms, COUNT, 0.5),
            percentile(answered_ms, COUNT, 0.99));
     return rate;
 }
@@ -43,6 +43,6 @@ void bench_burst(struct bench *b) {
         double crun = with_crun(per_core * (int)sysconf(_SC_NPROCESSORS_ONLN));
         if (crun > best) best = crun;
     }
-    printf("  %-24s %6.0f /s  %.1f x crun's best\n", "dsec, with teardown", whole_rate, whole_rate / best);
+    printf("  %-26s %6.0f /s  %.1f x crun's best\n", "dsec, teardown and refill", whole_rate, whole_rate / best);
     target(b, "times the rate of parallel crun run", rate / best, AT_LEAST, 4);
 }

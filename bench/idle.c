@@ -80,13 +80,17 @@ void bench_idle(struct bench *b) {
     dsec_nodes *nodes;
     char cgroup[64];
     MUST(dsec_node_list(&nodes, b->client, &err));
+    uint32_t spares = nodes->items[0]->max_spares;
     snprintf(cgroup, sizeof cgroup, "/dsec-%s/agents", nodes->items[0]->id);
     dsec_free(nodes);
 
     double answered_ms[COUNT];
     double free_before = free_kib(), fds_before = sum_over_daemon(b, "fd", one), empty_rate = daemon_wakeups_per_s(b);
     make_and_ask(answered_ms, b, COUNT);
+    await_rest(b);
     double kib = (free_before - free_kib()) / COUNT, fds = (sum_over_daemon(b, "fd", one) - fds_before) / COUNT;
+    /* The spares were there before too. None is larger than a sandbox, so this counts them at their most. */
+    double with_spares = (double)(COUNT + spares) / COUNT;
     if (sum_over("/proc", is_agent, cgroup) < COUNT) die("cannot find the agents in %s", cgroup);
     double agents_before = sum_over("/proc", agent_wakeups, cgroup), full_rate = daemon_wakeups_per_s(b);
     double agents = sum_over("/proc", agent_wakeups, cgroup) - agents_before;
@@ -96,8 +100,9 @@ void bench_idle(struct bench *b) {
     printf("Idle sandbox: the whole machine's memory, over %d of them\n", COUNT);
     printf("  dsec                 %6.0f KiB\n  crun running sleep   %6.0f KiB  %.2f x dsec\n", kib, crun_kib,
            crun_kib / kib);
+    printf("  dsec, with its %u spares counted as whole sandboxes: %.0f KiB\n", spares, kib * with_spares);
     printf("  daemon wake-ups      %6.1f /s with none, %.1f /s with %d\n", empty_rate, full_rate, COUNT);
-    target(b, "MiB each", kib / 1024, AT_MOST, 1);
-    target(b, "daemon descriptors each", fds, AT_MOST, 2);
+    target(b, "MiB each, spares included", kib * with_spares / 1024, AT_MOST, 1);
+    target(b, "daemon descriptors each, spares included", fds * with_spares, AT_MOST, 2);
     target(b, "wake-ups of all agents in 10 s", agents, AT_MOST, 0);
 }

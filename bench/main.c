@@ -23,6 +23,7 @@ int main(int argc, char **argv) {
         struct bench b = {.daemon = (pid_t)pid};
         MUST(dsec_client_new(&b.client, NULL, &err));
         MUST(dsec_ping(b.client, &err));
+        await_rest(&b);
         benchmarks[i].run(&b);
         dsec_client_free(b.client);
         return b.missed > 0;

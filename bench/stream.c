@@ -92,7 +92,7 @@ void bench_stream(struct bench *b) {
         }
         MUST(dsec_sandbox_kill(b->client, sandbox->id, &err));
         dsec_free(sandbox);
-        await_teardown(b);
+        await_rest(b);
     }
     unlink("original");
     printf("1 GiB: median of %d\n", TURNS);

@@ -66,8 +66,8 @@ static int open_parts(struct node *node, dsec_error *err) {
         struct node_backend *backend = &node->backends[node->backend_count];
         backend->ops = *ops;
         if ((*ops)->open(&backend->state, host, err) < 0) return error_code(err);
-        backend->refill = (struct refill){node->loop, *ops, backend->state,
-                                          (*ops)->add_spare ? node->options.spares : 0, node->options.workers / 2};
+        refill_init(&backend->refill, node->loop, *ops, backend->state, node->options.spares,
+                    node->options.workers / 2);
         node->backend_names[node->backend_count++] = (*ops)->name;
     }
     return node_recover(node, err);
@@ -101,6 +101,7 @@ void node_close(struct node *node) {
         node_forget(s);
     }
     uv_close((uv_handle_t *)&node->forget_timer, NULL);
+    for (size_t i = 0; i < node->backend_count; i++) refill_fini(&node->backends[i].refill);
     uv_run(node->loop, UV_RUN_NOWAIT);
     for (size_t i = 0; i < node->backend_count; i++) node->backends[i].ops->close(node->backends[i].state);
     records_close(node->records);
