@@ -92,11 +92,11 @@ int host_fit_spares(uint32_t *out, uint64_t wanted, dsec_error *err) {
 uint32_t host_size_workers(void) {
     cpu_set_t cpus;
     int cores = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : WORKERS_MAX;
-    /* Each spends about half of its time waiting for the launcher's child or for RCU. */
-    int workers = cores < 2 ? 4 : cores > WORKERS_MAX / 2 ? WORKERS_MAX : 2 * cores;
+    /* Each spends most of its time waiting for the launcher's child, the agent or RCU. */
+    int workers = MIN(4 * cores, WORKERS_MAX);
     char threads[16];
     snprintf(threads, sizeof threads, "%d",
-             2 * workers + workers / 2 + 3); /* starts, teardowns, spares; records, images */
+             2 * workers + workers / 4 + 3); /* starts, teardowns, spares; records, images */
     setenv("UV_THREADPOOL_SIZE", threads, 1);
     return (uint32_t)workers;
 }

@@ -67,7 +67,7 @@ static int open_parts(struct node *node, dsec_error *err) {
         backend->ops = *ops;
         if ((*ops)->open(&backend->state, host, err) < 0) return error_code(err);
         refill_init(&backend->refill, node->loop, *ops, backend->state, node->options.spares,
-                    node->options.workers / 2);
+                    node->options.workers / 4);
         node->backend_names[node->backend_count++] = (*ops)->name;
     }
     return node_recover(node, err);

@@ -79,8 +79,9 @@ def test_threads_and_hundreds_of_sandboxes(daemon, scratch):
 @pytest.mark.full
 @pytest.mark.patience(1800)
 def test_one_thread_drives_ten_thousand_sandboxes(new_daemon, scratch):
-    env = new_daemon("--max-sandboxes", 10_001).env
-    run_cases("concurrency", {**env, "DSEC_TEST_SANDBOXES": "10000"}, scratch, "one_thread_*")
+    private = new_daemon("--max-sandboxes", 10_001)
+    run_cases("concurrency", {**private.env, "DSEC_TEST_SANDBOXES": "10000"}, scratch, "one_thread_*")
+    eventually(lambda: private.client.node().tearing_down == 0, "teardown", 900)
 
 
 @pytest.mark.parametrize("topic", ["fork", "restart"])
