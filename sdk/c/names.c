@@ -21,7 +21,7 @@ dsec_blame dsec_error_blame(int code) {
     static const int callers[] = {EINVAL,       E2BIG,   ENOENT,       ESRCH,      EEXIST,    EBUSY,
                                   ENOEXEC,      ENOTSUP, ENOKEY,       ECANCELED,  ECHILD,    EACCES,
                                   EPERM,        EROFS,   EISDIR,       ENOTDIR,    ENOTEMPTY, ELOOP,
-                                  ENAMETOOLONG, EFBIG,   ECONNREFUSED, ECONNRESET, EPIPE,     EUSERS};
+                                  ENAMETOOLONG, EFBIG,   ECONNREFUSED, ECONNRESET, EPIPE};
     if (code >= 0 || code == -ESHUTDOWN) return DSEC_BLAME_NONE;
     for (size_t i = 0; i < COUNT_OF(callers); i++)
         if (code == -callers[i]) return DSEC_BLAME_CALLER;

@@ -6,6 +6,7 @@
 #include "agent/usage.h"
 #include "agent/user.h"
 #include "base/fd.h"
+#include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
 
@@ -127,7 +128,7 @@ static _Noreturn void run_child(void *argument) {
 
 /* The agent waits while a child borrows its memory. That is safe if no other process exists, which could stop the child
  * or need the agent meanwhile, and if the program has just been read, so that the child will not wait for the image.
- * The kernel never kills such a child for memory, so one that found none left would wait for ever. */
+ * Near its memory limit a child can thrash for minutes, and the kernel never kills a borrowing one for memory. */
 static bool can_borrow(const char *program) {
     siginfo_t child;
     return program && *program && strcmp(program, proven_program) == 0 &&
@@ -240,8 +241,12 @@ static int drop_administration(void) {
 
 pid_t spawn_helper(struct leaf *leaf, int fd, dsec_error *err) {
     pid_t pid = clone_copying(leaf->dir_fd, filter_key);
-    if (pid < 0) return describe_clone_failure(err);
-    if (pid == 0 && (join_workload(err) < 0 || keep_only(&fd, 1, err) < 0 || drop_administration() < 0))
+    /* Files can be copied even at the limit on processes, which refuses a new process but not one that moves in. */
+    bool moves_in = pid < 0 && errno == EAGAIN;
+    if (moves_in) pid = fork();
+    if (pid < 0) return error_errno(err, "start a process");
+    if (pid == 0 && ((moves_in && file_set(leaf->dir_fd, "cgroup.procs", "0", err) < 0) || join_workload(err) < 0 ||
+                     keep_only(&fd, 1, err) < 0 || drop_administration() < 0))
         _exit(STATUS_PLATFORM);
     return pid;
 }

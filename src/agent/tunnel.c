@@ -225,7 +225,6 @@ int tunnel_to_helper(const struct frame *request, int (*serve)(struct frame *req
     if (pid == 0) run_helper(*request, serve);
     if (pid < 0) {
         destroy(tunnel);
-        if (err->code == -EUSERS) err->code = -EAGAIN;
         return err->code;
     }
     channel_open(&tunnel->channel, request->channel, &ops);

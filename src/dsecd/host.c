@@ -70,7 +70,8 @@ int host_fit_sandboxes(uint32_t *out, uint64_t wanted, dsec_error *err) {
                          wanted, (uint64_t)limit.rlim_cur, room);
     *out = (uint32_t)(wanted ? wanted : room < SANDBOXES_DEFAULT ? room : SANDBOXES_DEFAULT);
     /* Once there are threads, each growth of the descriptor table waits for an RCU grace period. */
-    AUTO_FD int highest = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, (int)*out);
+    int highest = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, (int)*out);
+    fd_close(&highest);
     return 0;
 }
 

@@ -92,6 +92,7 @@ static int save_record(const struct cgroup_layout *layout, int state_fd, dsec_er
 static int remove_roots(const struct cgroup_layout *layout, dsec_error *err) {
     int code = cgroup_empty(AT_FDCWD, layout->paths[HIERARCHY_UNIFIED], err);
     for (int h = 0; h < HIERARCHY_COUNT && code == 0; h++) code = cgroup_remove(AT_FDCWD, layout->paths[h], err);
+    if (code == 0) scope_remove(layout->paths[HIERARCHY_UNIFIED]);
     return code;
 }
 

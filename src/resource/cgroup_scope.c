@@ -1,11 +1,13 @@
 #include "resource/cgroup_scope.h"
 
 #include "base/fd.h"
+#include "base/memory.h"
 #include "base/process.h"
 #include "base/random.h"
 
 #include <poll.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -49,4 +51,23 @@ void anchor_stop(struct anchor *anchor) {
     fd_close(&anchor->fd);
     process_stop(anchor->pid);
     anchor->pid = 0;
+}
+
+/* systemd usually removes an empty scope by itself, but not every time. */
+void scope_remove(const char *path) {
+    AUTO_FREE char *directory = must_strdup(path);
+    char *name = strrchr(directory, '/');
+    *name++ = '\0';
+    char *unit = strrchr(directory, '/');
+    if (!unit++ || !scope_is_needed() || strncmp(unit, name, strlen(name)) != 0 || !strstr(unit, ".scope") ||
+        access(directory, F_OK) < 0)
+        return;
+    char *const stop[] = {"systemctl", "stop", "--quiet", unit, NULL};
+    AUTO_FD int fd = -1;
+    pid_t pid = process_start(&fd, stop, SOCK_STREAM, NULL);
+    if (pid > 0) {
+        fd_await(fd, POLLRDHUP, SYSTEMD_PATIENCE_MS);
+        process_stop(pid);
+    }
+    rmdir(directory);
 }

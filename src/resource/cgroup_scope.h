@@ -16,3 +16,5 @@ bool scope_is_needed(void);
 /* Starts an anchor in a new scope named after `name`, or where the daemon is if `name` is NULL. */
 int anchor_start(struct anchor *out, const char *name, dsec_error *err);
 void anchor_stop(struct anchor *anchor);
+/* Removes the scope that anchor_start made for the cgroup that was at `path`, if it is still there. */
+void scope_remove(const char *path);

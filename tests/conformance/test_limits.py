@@ -71,7 +71,8 @@ def test_memory_that_no_kill_frees_is_still_the_workloads_doing(create):
     sandbox = create(memory_bytes=32 * MIB)
     assert sandbox.run(["python3", "-c", FILL_SHARED_MEMORY]).ending == OUT_OF_MEMORY
     for _ in range(3):
-        again = sandbox.run(["python3", "-c", FILL_SHARED_MEMORY])
+        # With next to no memory left, a program can page itself in and out for minutes before the kernel kills it.
+        again = sandbox.run(["python3", "-c", FILL_SHARED_MEMORY], timeout_ms=scaled_ms(1))
         assert again.blame == pb.BLAME_WORKLOAD and again.exit_code != 0, again.describe()
     assert sandbox.inspect().state == pb.SANDBOX_STATE_RUNNING
 

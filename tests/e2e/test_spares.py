@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+
 from harness import host
 from harness.settings import MIB, eventually
 

@@ -19,6 +19,8 @@ from harness.settings import BUILD, MIB, eventually, scaled
 DSECD, DSEC = BUILD / "bin/dsecd", BUILD / "bin/dsec"
 # Few, so that tests start sandboxes both from spares and from nothing.
 SPARES = 2
+# By default ASan holds on to 256 MiB of freed memory, which would look like growth.
+ASAN_OPTIONS = "quarantine_size_mb=32"
 CRASH_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|runtime error:|Assertion .* failed")
 
 
@@ -78,7 +80,7 @@ class Daemon:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                **{"env": clean_environment(), **options},
+                **{"env": {**clean_environment(), "ASAN_OPTIONS": ASAN_OPTIONS}, **options},
             )
         self._sessions.add(self.pid)
         eventually(self._serving, lambda: f"dsecd to serve:\n{self.log()[-4000:]}", 60)
