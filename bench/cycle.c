@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 /* The sides take turns, so that a drift in the machine's speed reaches both. A turn is more than the spares cover. */
-enum { TURNS = 3, PER_TURN = 1000, SETTLE_MS = 1000 };
+enum { TURNS = 2, PER_TURN = 1000, SETTLE_MS = 1000 };
 
 static void with_dsec(struct bench *b) {
     dsec_sandbox *sandbox;

@@ -194,7 +194,9 @@ void spawn_failure_of_setup(struct spawn_failure *failure) {
 }
 
 static void forget(struct child *child) {
-    if (child->pid) DL_DELETE(children, child);
+    if (!child->pid) return;
+    DL_DELETE(children, child);
+    fd_close(&child->terminal_fd);
     child->pid = 0;
 }
 
@@ -218,7 +220,12 @@ static void on_report(struct watch *watch, short ready) {
 int spawn_command(struct child *child, const struct spawn_plan *plan, struct spawn_failure *failure) {
     AUTO_FD int read_fd = -1;
     AUTO_FD int write_fd = -1;
+    AUTO_FD int terminal_fd = -1;
     pid_t pid = stdio_pipe(&read_fd, &write_fd, 0, &failure->error);
+    if (pid == 0 && plan->terminal_index >= 0) {
+        terminal_fd = fcntl(plan->fds[plan->terminal_index], F_DUPFD_CLOEXEC, 0);
+        if (terminal_fd < 0) pid = error_errno(&failure->error, "hold the terminal");
+    }
     if (pid == 0) pid = start_child(plan, write_fd, &failure->error);
     if (pid < 0) {
         spawn_failure_of_setup(failure);
@@ -226,6 +233,7 @@ int spawn_command(struct child *child, const struct spawn_plan *plan, struct spa
     }
     if (!plan->program || !text_copy(child->program, sizeof child->program, plan->program)) *child->program = '\0';
     child->pid = pid;
+    child->terminal_fd = fd_move(&terminal_fd);
     DL_APPEND(children, child);
     watch_start(&child->report, fd_move(&read_fd), POLLIN, on_report);
     return 0;

@@ -23,6 +23,8 @@ struct child {
     void (*on_failure)(struct child *child, const struct spawn_failure *failure);
     void (*on_exit)(struct child *child);
     char program[PROGRAM_NAME_MAX];
+    /* Its terminal, or -1. Were it to close the last descriptor, we would close our side, and that is a SIGHUP. */
+    int terminal_fd;
     struct watch report;
     struct child *prev, *next;
 };

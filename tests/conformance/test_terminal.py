@@ -38,6 +38,12 @@ def test_closing_stdin_of_a_terminal_is_an_end_of_file(sandbox):
     assert sandbox.run(["wc", "-l"], stdin=b"a\nb\n", terminal=TERMINAL).ok().endswith(b"2\r\n")
 
 
+def test_a_command_that_closes_its_terminal_is_not_hung_up_on(sandbox):
+    closing = "exec bash -c 'exec <&- >&- 2>&-; sleep 0.3; exit 7'"
+    assert sandbox.run(closing, stdin=b"", terminal=TERMINAL).exit_code == 7
+    assert sandbox.shell(closing, terminal=TERMINAL).exit_code == 7
+
+
 def test_the_last_output_is_not_lost_when_the_command_exits(sandbox):
     assert sandbox.run(["seq", "30000"], terminal=TERMINAL).ok().split() == [b"%d" % n for n in range(1, 30001)]
 

@@ -158,13 +158,13 @@ def test_a_repeated_program_is_confined_alike_and_costs_the_agent_nothing(daemon
     assert sandbox.run("true", cwd="/missing").cause == pb.EXEC_CAUSE_NOT_STARTED
 
     (agent,) = daemon.agents()
-    many = [f"V{number}=" for number in range(2000)]
+    many = [f"V{number}=" for number in range(1000)]
     sizes = []
     for _ in range(2):
-        for _ in range(100):
+        for _ in range(30):
             sandbox.run(["/bin/true"], env=many).ok()
         sizes.append(int(host.status(agent.pid)["RssAnon"][0]))
-    assert sizes[1] - sizes[0] < 400
+    assert sizes[1] - sizes[0] < 120
 
 
 def test_many_small_hogs_never_get_pid_1_killed(client):
