@@ -6,6 +6,7 @@
 #include "bench.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -76,6 +77,13 @@ static double crun_kib_each(void) {
     return used / BASELINE_COUNT;
 }
 
+/* This stops the daemon. */
+static double daemon_and_spares_kib(const struct bench *b) {
+    double before = free_kib();
+    if (kill(b->daemon, SIGTERM) < 0) die("cannot stop the daemon");
+    return free_kib() - before;
+}
+
 void bench_idle(struct bench *b) {
     dsec_nodes *nodes;
     char cgroup[64];
@@ -89,20 +97,19 @@ void bench_idle(struct bench *b) {
     make_and_ask(answered_ms, b, COUNT);
     await_rest(b);
     double kib = (free_before - free_kib()) / COUNT, fds = (sum_over_daemon(b, "fd", one) - fds_before) / COUNT;
-    /* The spares were there before too. None is larger than a sandbox, so this counts them at their most. */
-    double with_spares = (double)(COUNT + spares) / COUNT;
     if (sum_over("/proc", is_agent, cgroup) < COUNT) die("cannot find the agents in %s", cgroup);
     double agents_before = sum_over("/proc", agent_wakeups, cgroup), full_rate = daemon_wakeups_per_s(b);
     double agents = sum_over("/proc", agent_wakeups, cgroup) - agents_before;
     kill_made(b);
+    double standing_kib = daemon_and_spares_kib(b), whole_kib = kib + standing_kib / COUNT;
     double crun_kib = crun_kib_each();
 
     printf("Idle sandbox: the whole machine's memory, over %d of them\n", COUNT);
     printf("  dsec                 %6.0f KiB\n  crun running sleep   %6.0f KiB  %.2f x dsec\n", kib, crun_kib,
            crun_kib / kib);
-    printf("  dsec, with its %u spares counted as whole sandboxes: %.0f KiB\n", spares, kib * with_spares);
+    printf("  dsec, with a share of the daemon and its %u spares: %.0f KiB\n", spares, whole_kib);
     printf("  daemon wake-ups      %6.1f /s with none, %.1f /s with %d\n", empty_rate, full_rate, COUNT);
-    target(b, "MiB each, spares included", kib * with_spares / 1024, AT_MOST, 1);
-    target(b, "daemon descriptors each, spares included", fds * with_spares, AT_MOST, 2);
+    target(b, "MiB each, spares included", whole_kib / 1024, AT_MOST, 1);
+    target(b, "daemon descriptors each, spares included", fds + (double)spares / COUNT, AT_MOST, 2);
     target(b, "wake-ups of all agents in 10 s", agents, AT_MOST, 0);
 }
