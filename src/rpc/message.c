@@ -3,6 +3,7 @@
 #include "base/text.h"
 
 #include <grpc/byte_buffer_reader.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { WIRE_VARINT = 0, WIRE_64_BIT = 1, WIRE_BYTES = 2, WIRE_32_BIT = 5 };
@@ -88,8 +89,38 @@ static grpc_slice flatten(grpc_byte_buffer *bytes) {
     return whole;
 }
 
+/* Bulk data is a message of one `bytes` field, in several slices. It is copied from them straight into the field, where
+ * flattening and unpacking would copy it twice. NULL for any other message. */
+static ProtobufCMessage *decode_bulk(const ProtobufCMessageDescriptor *type, const grpc_byte_buffer *bytes) {
+    const grpc_slice_buffer *parts = &bytes->data.raw.slice_buffer;
+    if (parts->count < 2 || bytes->data.raw.compression != GRPC_COMPRESS_NONE) return NULL;
+    const uint8_t *start = GRPC_SLICE_START_PTR(parts->slices[0]), *end = GRPC_SLICE_END_PTR(parts->slices[0]),
+                  *at = start;
+    uint64_t key = take_varint(&at, end), size = take_varint(&at, end);
+    if (at == end || key >= 0x80 || (key & 7) != WIRE_BYTES || size != parts->length - (size_t)(at - start))
+        return NULL;
+    const ProtobufCFieldDescriptor *field = protobuf_c_message_descriptor_get_field(type, (unsigned)(key >> 3));
+    if (!field || field->type != PROTOBUF_C_TYPE_BYTES || field->label == PROTOBUF_C_LABEL_REPEATED) return NULL;
+    uint8_t *data = malloc(size), *to = data;
+    ProtobufCMessage *message = data ? protobuf_c_message_unpack(type, NULL, 2, (uint8_t[]){(uint8_t)key, 0}) : NULL;
+    if (!message) {
+        free(data);
+        return NULL;
+    }
+    to = mempcpy(to, at, (size_t)(end - at));
+    for (size_t i = 1; i < parts->count; i++)
+        to = mempcpy(to, GRPC_SLICE_START_PTR(parts->slices[i]), GRPC_SLICE_LENGTH(parts->slices[i]));
+    *(ProtobufCBinaryData *)((char *)message + field->offset) = (ProtobufCBinaryData){size, data};
+    return message;
+}
+
 int rpc_decode(ProtobufCMessage **out, const ProtobufCMessageDescriptor *type, grpc_byte_buffer *bytes,
                dsec_error *err) {
+    ProtobufCMessage *bulk = decode_bulk(type, bytes);
+    if (bulk) {
+        *out = bulk;
+        return 0;
+    }
     grpc_slice slice = flatten(bytes);
     const uint8_t *data = GRPC_SLICE_START_PTR(slice);
     size_t size = GRPC_SLICE_LENGTH(slice);

@@ -3,6 +3,7 @@
 #include "rpc/message.h"
 #include "unit/base/support.h"
 
+#include <dsec/v1/files.pb-c.h>
 #include <dsec/v1/sandboxes.pb-c.h>
 #include <string.h>
 
@@ -90,11 +91,39 @@ static void an_error_without_a_status_of_its_own_is_internal(void **state) {
     for (int code = 1; code < 200; code++) assert_int_not_equal(rpc_status_of(-code), GRPC_STATUS_OK);
 }
 
+static void bulk_data_decodes_alike_wherever_it_is_cut(void **state) {
+    (void)state;
+    enum { DATA_SIZE = 300 };
+    uint8_t data[DATA_SIZE], packed[DATA_SIZE + 8];
+    for (size_t i = 0; i < DATA_SIZE; i++) data[i] = (uint8_t)random_below(256);
+    Dsec__V1__DownloadResponse sent = DSEC__V1__DOWNLOAD_RESPONSE__INIT;
+    sent.response_case = DSEC__V1__DOWNLOAD_RESPONSE__RESPONSE_DATA;
+    sent.data = (ProtobufCBinaryData){DATA_SIZE, data};
+    size_t size = dsec__v1__download_response__pack(&sent, packed);
+    for (size_t cut = 1; cut < size - 1; cut++) {
+        for (size_t missing = 0; missing < 2; missing++) {
+            grpc_slice slices[] = {grpc_slice_from_static_buffer(packed, cut),
+                                   grpc_slice_from_static_buffer(packed + cut, size - cut - missing)};
+            grpc_byte_buffer *buffer = grpc_raw_byte_buffer_create(slices, 2);
+            ProtobufCMessage *message = NULL;
+            assert_int_equal(rpc_decode(&message, sent.base.descriptor, buffer, &err), missing ? -EINVAL : 0);
+            grpc_byte_buffer_destroy(buffer);
+            if (!message) continue;
+            const Dsec__V1__DownloadResponse *got = (Dsec__V1__DownloadResponse *)message;
+            assert_int_equal(got->response_case, sent.response_case);
+            assert_int_equal(got->data.len, DATA_SIZE);
+            assert_memory_equal(got->data.data, data, DATA_SIZE);
+            protobuf_c_message_free_unpacked(message, NULL);
+        }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_message_decodes_and_encodes_to_the_same_bytes),
         cmocka_unit_test(a_bad_string_is_refused_by_name_at_any_depth),
         cmocka_unit_test(damaged_and_random_bytes_never_yield_a_bad_string),
+        cmocka_unit_test(bulk_data_decodes_alike_wherever_it_is_cut),
         cmocka_unit_test(an_error_without_a_status_of_its_own_is_internal),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
