@@ -9,10 +9,13 @@
 
 #include <signal.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <utlist.h>
 
+/* While a timeout runs, since only a timeout is blamed by its stalls. */
+enum { STALL_SAMPLES = 256, STALL_SAMPLE_GAP_MIN_MS = 50 };
 enum { RUNNING_MAX = 256, FINISHED_MAX = 64, COMMAND_SHOWN_MAX = 200 };
 #define FINISHED_OUTPUT_MAX (16 * MIB)
 /* Any reader holds back a command like `yes` for most of its time, in short pauses. Only a longer one is a stall, or
@@ -33,9 +36,19 @@ static char *join_words(struct frame words) {
     return text;
 }
 
+static void arm_timeout(struct exec *exec) {
+    exec->timeout.deadline_ns = MIN(exec->due_ns, clock_monotonic_ns() + exec->sample_gap_ns);
+}
+
 static void on_timeout(struct watch *watch, short ready) {
     (void)ready;
-    exec_stop(CONTAINER_OF(watch, struct exec, timeout), EXEC_TIMEOUT);
+    struct exec *exec = CONTAINER_OF(watch, struct exec, timeout);
+    if (clock_monotonic_ns() >= exec->due_ns) {
+        exec_stop(exec, EXEC_TIMEOUT);
+        return;
+    }
+    if (exec->leaf) usage_sample(exec->leaf);
+    arm_timeout(exec);
 }
 
 int exec_new(struct exec **out, const struct wire_exec *request, const char *shell, struct frame words,
@@ -50,7 +63,9 @@ int exec_new(struct exec **out, const struct wire_exec *request, const char *she
     for (int i = 0; i < 2; i++) ring_init(&exec->rings[i], request->output_limit);
     if (request->timeout_ms) {
         watch_start(&exec->timeout, -1, 0, on_timeout);
-        exec->timeout.deadline_ns = clock_monotonic_ns() + request->timeout_ms * NS_PER_MS;
+        exec->due_ns = clock_monotonic_ns() + request->timeout_ms * NS_PER_MS;
+        exec->sample_gap_ns = MAX(request->timeout_ms / STALL_SAMPLES, STALL_SAMPLE_GAP_MIN_MS) * NS_PER_MS;
+        arm_timeout(exec);
     }
     DL_APPEND(execs, exec);
     running_count++;

@@ -101,6 +101,11 @@ void usage_read(struct usage *out, const struct leaf *leaf) {
     if (usage_is_cgroup_v1()) out->limit_hits = usage_statistic(limit_hits_fd, "");
 }
 
+void usage_sample(const struct leaf *leaf) {
+    full_stall_us(leaf->cpu_pressure_fd);
+    full_stall_us(cpu_pressure_fd);
+}
+
 static uint64_t figure(int cgroup_fd, const char *file, const char *label) {
     AUTO_FD int fd = open_counter(cgroup_fd, file);
     return usage_statistic(fd, label);

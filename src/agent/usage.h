@@ -15,6 +15,9 @@ bool usage_has_room_to_exec(void);
 /* Tells a fork that the sandbox's own limit refused from one that the node could not serve. */
 bool usage_at_process_limit(void);
 void usage_read(struct usage *out, const struct leaf *leaf);
+/* The kernel averages stalls over the processors that a cgroup has used since they were last read, so a process that
+ * has moved between two seems to have waited half as long. Reading them often keeps the totals true. */
+void usage_sample(const struct leaf *leaf);
 
 /* Completes a result whose cause and status are set, with what has changed since `before` and the time for which the
  * command waited for its readers. A kill for memory changes the cause; a failure that the platform brought about
