@@ -2,6 +2,7 @@
 
 #include "agent/agent.h"
 #include "agent/clone.h"
+#include "agent/image_read.h"
 #include "agent/stdio_plan.h"
 #include "agent/usage.h"
 #include "agent/user.h"
@@ -85,10 +86,6 @@ static int enter(const char *own, dsec_error *err) {
     return 0;
 }
 
-static bool is_ours(int code) {
-    return code == -EIO || code == -ENFILE || code == -EUCLEAN;
-}
-
 static void run_command(struct spawn_failure *failure, struct launch *launch) {
     const struct spawn_plan *plan = launch->plan;
     dsec_error *err = &failure->error;
@@ -111,7 +108,7 @@ static void run_command(struct spawn_failure *failure, struct launch *launch) {
     struct user user;
     if (user_resolve(&user, *own->user ? own->user : settings_defaults()->user, err) < 0 ||
         become(&user, plan->fd_count, err) < 0 || enter(own->cwd, err) < 0) {
-        if (is_ours(err->code)) spawn_failure_of_setup(failure);
+        if (image_read_is_our_fault(err->code)) spawn_failure_of_setup(failure);
         return;
     }
     launch->env = settings_environment(own, user.home, plan->terminal_index >= 0);
@@ -179,7 +176,7 @@ void spawn_exec(struct spawn_failure *failure, char *const *argv, char *const *e
     else
         exec_from_path(argv, env);
     int code = error_errno(&failure->error, "%s", argv[0]);
-    bool ours = is_ours(code);
+    bool ours = image_read_is_our_fault(code);
     failure->blame = ours ? BLAME_PLATFORM : BLAME_WORKLOAD;
     failure->exit_code = ours ? STATUS_PLATFORM : code == -ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_START;
     if (code == -ENOENT && !has_directory) error_describe(&failure->error, code, "%.300s: command not found", argv[0]);

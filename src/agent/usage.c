@@ -22,7 +22,7 @@ enum { TRIVIAL_STALL_US = 1000 };
 #define DISK_LOW_BYTES (64 * MIB)
 enum { DISK_LOW_INODES = 4096, DISK_LOW_PERCENT = 4 };
 
-/* Of the sandbox's cgroups; opened for the first command. */
+/* Of the sandbox's cgroups; opened by the first usage_read. */
 static int memory_fd = -1, limit_hits_fd = -1, cpu_fd = -1, cpu_pressure_fd = -1;
 
 struct snapshot {
@@ -116,7 +116,7 @@ bool usage_has_room_to_exec(void) {
     static uint64_t limit;
     if (usage_fd < 0) {
         bool v1 = usage_is_cgroup_v1();
-        usage_fd = openat(AGENT_FD_MEMORY, v1 ? "memory.usage_in_bytes" : "memory.current", O_RDONLY | O_CLOEXEC);
+        usage_fd = open_counter(AGENT_FD_MEMORY, v1 ? "memory.usage_in_bytes" : "memory.current");
         limit = figure(AGENT_FD_MEMORY, v1 ? "memory.limit_in_bytes" : "memory.max", "");
     }
     return usage_fd >= 0 && usage_statistic(usage_fd, "") + EXEC_ROOM_BYTES < limit;

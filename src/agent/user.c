@@ -1,5 +1,6 @@
 #include "agent/user.h"
 
+#include "agent/image_read.h"
 #include "base/fd.h"
 #include "base/ids.h"
 #include "base/memory.h"
@@ -19,7 +20,7 @@ enum { FIELD_NAME = 0, FIELD_ID = 2, FIELD_GID = 3, FIELD_MEMBERS = 3, FIELD_HOM
  * not. */
 static int load_table(char **out, const char *path, dsec_error *err) {
     AUTO_FD int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    if (fd < 0) return errno == EIO || errno == ENFILE || errno == EUCLEAN ? error_errno(err, "open %s", path) : 0;
+    if (fd < 0) return image_read_is_our_fault(-errno) ? error_errno(err, "open %s", path) : 0;
     struct stat st;
     if (fstat(fd, &st) < 0 || !S_ISREG(st.st_mode) || (size_t)st.st_size > TABLE_MAX) return 0;
     *out = must_calloc((size_t)st.st_size + 1, 1);

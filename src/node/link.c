@@ -232,12 +232,12 @@ static void on_probe_answered(struct channel *probe, struct frame *frame) {
     uv_timer_start(&link->watchdog, on_watchdog, next_ms - now_ms, 0);
 }
 
-static void on_probe_lost(struct channel *probe) {
-    (void)probe;
+void channel_ignore_loss(struct channel *channel) {
+    (void)channel;
 }
 
 static void on_watchdog(uv_timer_t *timer) {
-    static const struct channel_events events = {.on_frame = on_probe_answered, .on_lost = on_probe_lost};
+    static const struct channel_events events = {.on_frame = on_probe_answered, .on_lost = channel_ignore_loss};
     struct link *link = timer->data;
     unsigned patience = uv_now(timer->loop) < overloaded_until_ms ? PROBE_OVERLOAD_TICKS : PROBE_PATIENCE_TICKS;
     if (!link->probe.link) {

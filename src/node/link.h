@@ -54,6 +54,9 @@ void channel_send(struct channel *channel, struct frame frame);
 void channel_acknowledge(struct channel *channel);
 void channel_close(struct channel *channel, bool cancel_exec);
 
+/* An on_lost for a channel whose loss is dealt with where the link closes. */
+void channel_ignore_loss(struct channel *channel);
+
 static inline bool channel_can_send(const struct channel *channel) {
     return channel->link && channel->credit > 0;
 }

@@ -97,8 +97,6 @@ void sandbox_record(struct sandbox *sandbox, void (*done)(void *context, const d
 void sandbox_set_ending(struct sandbox *sandbox, const Dsec__V1__Ending *ending);
 void sandbox_connect(struct sandbox *sandbox);
 void sandbox_arm_lifetime(struct sandbox *sandbox);
-/* For a control channel whose loss is dealt with where the link closes. */
-void sandbox_ignore_loss(struct channel *channel);
 
 /* start.c */
 void start_enqueue(struct sandbox *sandbox);

@@ -89,7 +89,7 @@ static void on_agent_silent(uv_timer_t *timer) {
 
 /* The clock is read afresh, as the loop's own dates from before the adoptions. */
 static void await_agent(struct sandbox *s) {
-    static const struct channel_events events = {.on_frame = on_agent_heard, .on_lost = sandbox_ignore_loss};
+    static const struct channel_events events = {.on_frame = on_agent_heard, .on_lost = channel_ignore_loss};
     uv_update_time(s->node->loop);
     uv_timer_start(&s->timer, on_agent_silent, AGENT_PATIENCE_MS, 0);
     channel_open(&s->control, s->link, (struct frame){.type = FRAME_STATUS}, &events);

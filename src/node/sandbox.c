@@ -201,10 +201,6 @@ void sandbox_connect(struct sandbox *s) {
     if (!s->link) stop_on_link_broken(s, "the daemon cannot watch another connection");
 }
 
-void sandbox_ignore_loss(struct channel *channel) {
-    (void)channel;
-}
-
 static void on_lifetime_timer(uv_timer_t *timer);
 
 static void arm(struct sandbox *s, uint64_t idle_left_ms) {
@@ -233,7 +229,7 @@ static void on_status(struct channel *channel, struct frame *frame) {
 }
 
 static void on_lifetime_timer(uv_timer_t *timer) {
-    static const struct channel_events events = {.on_frame = on_status, .on_lost = sandbox_ignore_loss};
+    static const struct channel_events events = {.on_frame = on_status, .on_lost = channel_ignore_loss};
     struct sandbox *s = timer->data;
     if (clock_unix_ms() >= s->expires_unix_ms) {
         expire(s);

@@ -108,7 +108,7 @@ static void on_main_started(struct channel *channel, struct frame *frame) {
 }
 
 static void start_main(struct sandbox *s) {
-    static const struct channel_events events = {.on_frame = on_main_started, .on_lost = sandbox_ignore_loss};
+    static const struct channel_events events = {.on_frame = on_main_started, .on_lost = channel_ignore_loss};
     struct wire_exec request = {.output_limit = OUTPUT_LIMIT_DEFAULT,
                                 .flags = EXEC_FLAG_MAIN | EXEC_FLAG_MERGE | EXEC_FLAG_DETACH};
     AUTO_BUFFER struct buffer tail = {0};
@@ -133,7 +133,7 @@ static void on_agent_silent(uv_timer_t *timer) {
 }
 
 static void on_instance_started(uv_work_t *work, int status) {
-    static const struct channel_events events = {.on_frame = on_configured, .on_lost = sandbox_ignore_loss};
+    static const struct channel_events events = {.on_frame = on_configured, .on_lost = channel_ignore_loss};
     (void)status;
     AUTO_FREE struct start *start = CONTAINER_OF(work, struct start, work);
     struct sandbox *s = start->sandbox;

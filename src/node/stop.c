@@ -89,7 +89,7 @@ static void on_agent_silent(uv_timer_t *timer) {
 }
 
 void stop_continue(struct sandbox *s) {
-    static const struct channel_events events = {.on_frame = on_agent_stopped, .on_lost = sandbox_ignore_loss};
+    static const struct channel_events events = {.on_frame = on_agent_stopped, .on_lost = channel_ignore_loss};
     if (!s->ending_recorded || s->backend_busy) return;
     if (!s->has_instance) {
         end(s);
