@@ -75,7 +75,7 @@ def test_attach_resumes_each_stream_from_its_own_offset(sandbox):
     first = sandbox.start(
         f"printf abcdef; printf uvw >&2; {awaiting('/go')}; printf gh; printf xyz >&2; exit 4", outlive_client=True
     )
-    first.until(b"abcdef").cancel()
+    first.until(b"abcdef", stderr=b"uvw").cancel()
     second = sandbox.attach(first.id, stdout_offset=4, stderr_offset=1).until(b"ef")
     sandbox.touch("/go")
     outcome = second.finish()

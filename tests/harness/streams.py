@@ -106,9 +106,9 @@ class Exec(Stream):
         self.offsets[output.stream] = output.offset + len(output.data)
         (self.stdout if output.stream == pb.OUTPUT_STREAM_STDOUT else self.stderr).extend(output.data)
 
-    def until(self, text):
-        """Reads until stdout holds `text`."""
-        while text not in self.stdout:
+    def until(self, text, stderr=b""):
+        """Reads until stdout holds `text`, and stderr holds `stderr`. Neither stream says how far the other is."""
+        while text not in self.stdout or stderr not in self.stderr:
             assert self.step(), f"no {text!r} in {self.stdout[-500:]!r}; stderr {self.stderr[-500:]!r}; {self.result}"
         return self
 
