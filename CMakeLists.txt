@@ -13,10 +13,14 @@ include(GNUInstallDirs)
 include(cmake/toolchain.cmake)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
+pkg_check_modules(CURL REQUIRED IMPORTED_TARGET GLOBAL libcurl)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
+pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET GLOBAL sqlite3)
+pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET GLOBAL libzstd)
 
 # Lowest first: a folder may link only those before it.
 foreach(folder
-    src/base proto src/rpc sdk/c src/agent src/resource src/image src/jail
+    src/base proto src/rpc sdk/c src/agent src/resource src/store src/oci src/layer src/pager src/image src/jail
     backends backends/container src/node src/front src/cli src/dsecd)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})

@@ -1,5 +1,3 @@
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
-
 # What needs no daemon, apart so that the unit tests can link it.
 dsec_library(dsec_cli_text allocate.c quantity.c shell_syntax.c unicode.c)
 

@@ -1,8 +1,8 @@
 #include "image/erofs_build.h"
 
 #include "base/fd.h"
+#include "base/room.h"
 #include "base/text.h"
-#include "image/room.h"
 
 #include <fcntl.h>
 #include <poll.h>

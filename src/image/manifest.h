@@ -1,7 +1,7 @@
 /* What an image is made of, and its form on disk. */
 #pragma once
 
-#include "image/digest.h"
+#include "base/digest.h"
 #include "image/images.h"
 
 /* Of manifests, and of the store's layout. */

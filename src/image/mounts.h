@@ -1,7 +1,7 @@
 /* The mounted layers: each once, for as long as anyone holds it. Thread-safe. */
 #pragma once
 
-#include "image/digest.h"
+#include "base/digest.h"
 
 struct mounts;
 struct layer_mount;

@@ -2,9 +2,9 @@
 
 #include "base/fd.h"
 #include "base/memory.h"
-#include "image/decompress.h"
-#include "image/room.h"
+#include "base/room.h"
 #include "image/staged_tree.h"
+#include "layer/decompress.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

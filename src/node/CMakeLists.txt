@@ -1,5 +1,3 @@
-pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET GLOBAL sqlite3)
-
 dsec_library(dsec_node
   command_rules.c creation.c keys.c lifecycle.c link.c node.c records.c recovery.c refill.c result.c sandbox.c
   spec.c start.c state_dir.c stop.c)

@@ -1,4 +1,3 @@
-pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET GLOBAL libcrypto)
 
 dsec_library(dsec_rpc_server server.c server_call.c)
 target_link_libraries(dsec_rpc_server PUBLIC dsec_rpc PkgConfig::UV

@@ -1,4 +1,4 @@
-/* Imports stop short of filling the disk, which running sandboxes write to as well. */
+/* Imports and caches stop short of filling the disk, which running sandboxes write to as well. */
 #pragma once
 
 #include "base/error.h"

@@ -1,4 +1,4 @@
-#include "image/room.h"
+#include "base/room.h"
 
 #include "base/memory.h"
 

@@ -1,4 +1,4 @@
-#include "image/decompress.h"
+#include "layer/decompress.h"
 
 #include "base/fd.h"
 #include "base/memory.h"
