@@ -14,6 +14,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness import host, isolation, settings, stock, streams  # noqa: E402
 from harness.daemon import Daemon  # noqa: E402
+from harness.stores import S3Double  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -103,14 +104,21 @@ def new_daemon(scratch_root, stock_images):
     """new_daemon(*flags) starts a private daemon, which is purged and checked for leaks after the test."""
     with contextlib.ExitStack() as cleanup:
 
-        def make(*flags, start=True, images=True, state=None):
+        def make(*flags, start=True, images=True, state=None, variables=None):
             directory = new_directory(scratch_root)
             cleanup.callback(shutil.rmtree, directory)
-            private = Daemon(directory, flags, stock_images if images else None, state)
+            private = Daemon(directory, flags, stock_images if images else None, state, variables)
             cleanup.callback(private.close)
             return private.start() if start else private
 
         yield make
+
+
+@pytest.fixture
+def s3_double():
+    """An empty store for `--store`. Ask for it before new_daemon, so that it outlasts the daemons."""
+    with contextlib.closing(S3Double()) as double:
+        yield double
 
 
 @pytest.fixture

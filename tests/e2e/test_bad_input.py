@@ -121,11 +121,14 @@ def test_streams_must_begin_with_their_start_and_only_once(client, sandbox):
         Exec(client, input=b"early").finish()
     with refused("EINVAL", "start"):
         Stream(client.ports.Connect, pb.ConnectRequest, data=b"early").receive()
-    for method, request in ((client.files.Upload, pb.UploadRequest), (client.images.Import, pb.ImportRequest)):
-        with refused("EINVAL", "start"):
-            Stream(method, request, data=b"early").call.result()
-        with refused("EINVAL"):
-            method(iter([])).result()
+    with refused("EINVAL", "start"):
+        Stream(client.files.Upload, pb.UploadRequest, data=b"early").call.result()
+    with refused("EINVAL"):
+        client.files.Upload(iter([])).result()
+    with refused("EINVAL", "start"):
+        Stream(client.images.Import, pb.ImportRequest, data=b"early").receive()
+    with refused("EINVAL"):
+        list(client.images.Import(iter([])))
     twice = sandbox.start(["sleep", "600"])
     twice.send(start=pb.ExecStart(sandbox_id=sandbox.id, argv=[b"true"]))
     with refused("EINVAL"):

@@ -40,14 +40,20 @@ def refused(name, *words):
         assert word.lower() in message.lower()
 
 
+def last_answer(call):
+    """Reads a call that reports progress, and returns what must follow that: its one result."""
+    *earlier, last = call
+    assert all(answer.HasField("progress") for answer in earlier) and not last.HasField("progress")
+    return last
+
+
 def spec(image="base", env=(), argv=(), **fields):
     return pb.SandboxSpec(image=image, env=encoded(env), argv=encoded(argv), **fields)
 
 
 class Client:
     """Has a connection of its own. Each method of the API is `client.sandboxes.Inspect(id=...)` and so on: it takes the
-    request's fields, or an iterator of requests if it streams them, and has a deadline. Upload and Import return a
-    future."""
+    request's fields, or an iterator of requests if it streams them, and has a deadline. Upload returns a future."""
 
     def __init__(self, target, token=None, ca=None):
         self._target, self._ca, self._channels = target, ca, []
@@ -116,14 +122,36 @@ class Client:
         (node,) = self.nodes.List().nodes
         return node
 
-    def import_image(self, name, archive, **config):
-        """`archive` is a path, or the bytes themselves."""
+    def start_import(self, name, archive, path="", platform="", tag="", **config):
+        """`archive` is a path, or the bytes themselves. Returns the call, for `last_answer`."""
+        start = pb.ImportStart(name=name, path=path, platform=platform, tag=tag, config=pb.ImageConfig(**config))
 
         def requests():
-            yield pb.ImportRequest(start=pb.ImportStart(name=name, config=pb.ImageConfig(**config)))
+            yield pb.ImportRequest(start=start)
             with io.BytesIO(archive) if isinstance(archive, bytes) else open(archive, "rb") as source:
                 while data := source.read(MIB):
                     yield pb.ImportRequest(data=data)
             yield pb.ImportRequest(finish=True)
 
-        return self.images.Import(requests(), seconds=600).result()
+        return self.images.Import(requests(), seconds=600)
+
+    def import_image(self, name, archive, **fields):
+        return last_answer(self.start_import(name, archive, **fields)).image
+
+    def pull(self, reference, **fields):
+        return last_answer(self.images.Pull(reference=reference, seconds=600, **fields)).image
+
+    def list_images(self):
+        """By name."""
+        found, token = {}, ""
+        while True:
+            page = self.images.List(page_token=token)
+            found |= {image.name: image for image in page.images}
+            if not (token := page.next_page_token):
+                return found
+
+    def verify(self, name):
+        return last_answer(self.images.Verify(name=name, seconds=600)).report
+
+    def collect(self, dry_run=False):
+        return last_answer(self.images.Collect(dry_run=dry_run, seconds=600)).report

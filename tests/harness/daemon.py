@@ -21,15 +21,25 @@ DSECD, DSEC = BUILD / "bin/dsecd", BUILD / "bin/dsec"
 SPARES = 2
 # By default ASan holds on to 256 MiB of freed memory, which would look like growth.
 ASAN_OPTIONS = "quarantine_size_mb=32"
+OFFLINE = {
+    "http_proxy": "http://127.0.0.1:1",
+    "https_proxy": "http://127.0.0.1:1",
+    "no_proxy": "127.0.0.1,localhost,::1",
+    "DOCKER_CONFIG": "/nonexistent",
+}
+HELPERS = ("dsec-pager", "dsec-keeper")
 CRASH_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|runtime error:|Assertion .* failed")
 
 
 def clean_environment():
-    return {name: value for name, value in os.environ.items() if not name.startswith("DSEC_")}
+    """Without the user's daemon, proxies or credentials. Only loopback can be reached: the proxy is a closed port."""
+    ours = re.compile(r"DSEC_|AWS_|DOCKER_|REGISTRY_|\w+_proxy$", re.IGNORECASE)
+    return {name: value for name, value in os.environ.items() if not ours.match(name)} | OFFLINE
 
 
 def dsecd(*arguments, **options):
     """Runs a dsecd that is expected to exit by itself."""
+    options.setdefault("env", clean_environment())
     done = subprocess.run([DSECD, *arguments], capture_output=True, text=True, timeout=scaled(120), **options)
     assert not CRASH_REPORT.search(done.stderr), done.stderr
     return done
@@ -40,25 +50,37 @@ def _link_if_large(source, destination):
     (os.link if same_disk and os.path.getsize(source) > MIB else shutil.copy2)(source, destination)
 
 
+def copy_images(source, destination):
+    """Copies the `images` directory of a stopped daemon. Large files are shared, so never change one in place."""
+
+    def of_that_daemon_alone(directory, names):
+        return [name for name in names if Path(directory, name).is_socket() or Path(directory, name) == stalls]
+
+    stalls = Path(source, "stalls")
+    shutil.copytree(source, destination, symlinks=True, ignore=of_that_daemon_alone, copy_function=_link_if_large)
+
+
 def _is_init(process):
     return host.status(process.pid).get("NSpid", [])[1:][-1:] == ["1"]
 
 
 class Daemon:
-    """`client` outlives restarts. `host` is the value for DSEC_HOST, and `env` an environment that holds it."""
+    """`client` outlives restarts. `host` is the value for DSEC_HOST, and `env` an environment that holds it.
+    `variables` are added to the daemon's own environment; the value None removes one."""
 
-    def __init__(self, directory, flags=(), images=None, state=None):
+    def __init__(self, directory, flags=(), images=None, state=None, variables=None):
         self.state = Path(state or directory / "state")
         self.log_path = directory / "log"
         self.flags = [str(flag) for flag in flags]
         self.socket = self.state / "dsecd.sock"
         self.host = f"unix:{self.socket}"
         self.env = {**clean_environment(), "DSEC_HOST": self.host}
+        self.variables = dict(variables or {})
         self.client = Client(self.host)
         self.process = self.node_id = None
         self._sessions = set()
         if images:
-            shutil.copytree(images, self.state / "images", symlinks=True, copy_function=_link_if_large)
+            copy_images(images, self.state / "images")
 
     @property
     def pid(self):
@@ -73,6 +95,7 @@ class Daemon:
 
     def start(self, **options):
         """Returns once the health check answers. `options` go to Popen."""
+        env = {**clean_environment(), "ASAN_OPTIONS": ASAN_OPTIONS, **self.variables}
         with open(self.log_path, "ab") as log:
             self.process = subprocess.Popen(
                 [DSECD, "--state-dir", self.state, "--spares", str(SPARES), *self.flags],
@@ -80,7 +103,7 @@ class Daemon:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                **{"env": {**clean_environment(), "ASAN_OPTIONS": ASAN_OPTIONS}, **options},
+                **{"env": {name: str(value) for name, value in env.items() if value is not None}, **options},
             )
         self._sessions.add(self.pid)
         eventually(self._serving, lambda: f"dsecd to serve:\n{self.log()[-4000:]}", 60)
@@ -165,6 +188,10 @@ class Daemon:
 
     def spares(self):
         return [process for process in self.processes() if process.name == "dsec-spare"]
+
+    def helpers(self, *names):
+        """The pager and its keeper, or those of the two that are named."""
+        return [process for process in self.processes() if process.name in (names or HELPERS)]
 
     def workload(self):
         return [process for process in self.processes() if "/work-" in process.cgroups]

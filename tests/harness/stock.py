@@ -1,13 +1,12 @@
 """The images that tests start from. `python3 -m harness.stock DIRECTORY` makes a store for DSEC_IMAGES."""
 
 import contextlib
-import shutil
 import sys
 import tempfile
 from pathlib import Path
 
 from harness import archives, host
-from harness.daemon import DSECD, Daemon
+from harness.daemon import DSECD, Daemon, copy_images
 from harness.settings import BASE_TAR
 
 
@@ -26,4 +25,4 @@ def make_store(directory, ready_made=None):
 if __name__ == "__main__":
     host.isolate()
     with tempfile.TemporaryDirectory(dir="/var/tmp") as work:
-        shutil.move(make_store(Path(work)), sys.argv[1])
+        copy_images(make_store(Path(work)), sys.argv[1])
