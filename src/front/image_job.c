@@ -1,0 +1,151 @@
+#include "front/image_job.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "node/fault.h"
+
+enum { PROGRESS_GAP_MS = 100 };
+
+static struct quota {
+    const char *what;
+    unsigned max, running;
+} quotas[] = {
+    [JOB_IMPORT] = {"imports and pulls", 32},
+    [JOB_OTHER] = {"other requests about images", 64},
+    [JOB_COLLECTION] = {"collections", 1},
+};
+
+static void on_handle_closed(uv_handle_t *handle) {
+    struct image_job *job = handle->data;
+    if (--job->open_handles > 0) return;
+    if (job->kind->fini) job->kind->fini(job);
+    protobuf_c_message_free_unpacked(job->request, NULL);
+    uv_mutex_destroy(&job->lock);
+    free(job);
+}
+
+void image_job_hold(struct image_job *job, void *handle) {
+    ((uv_handle_t *)handle)->data = job;
+    job->open_handles++;
+}
+
+void image_job_close(void *handle) {
+    uv_close(handle, on_handle_closed);
+}
+
+void image_job_abandon(struct image_job *job, int code, const char *why) {
+    if (!job->progress.abandoned) error_describe(&job->refusal, code, "%s", why);
+    job->progress.abandoned = true;
+    if (job->kind->stop) job->kind->stop(job);
+}
+
+/* Only the first report wakes the loop. From then on it looks at its own pace, and sees only the latest. */
+static void note_progress(struct progress *progress, const char *step, uint64_t done_bytes, uint64_t total_bytes) {
+    struct image_job *job = CONTAINER_OF(progress, struct image_job, progress);
+    uv_mutex_lock(&job->lock);
+    bool is_first = !job->latest.exists;
+    job->latest = (struct image_job_report){.done_bytes = done_bytes, .total_bytes = total_bytes, .exists = true};
+    text_copy(job->latest.step, sizeof job->latest.step, step);
+    uv_mutex_unlock(&job->lock);
+    if (is_first) uv_async_send(&job->wake);
+}
+
+static void pass_on_progress(uv_timer_t *pace) {
+    struct image_job *job = pace->data;
+    uv_mutex_lock(&job->lock);
+    struct image_job_report report = job->latest;
+    bool is_due = report.exists && !report.is_sent && rpc_backlog(job->call) == 0;
+    job->latest.is_sent |= is_due;
+    uv_mutex_unlock(&job->lock);
+    if (report.exists) uv_timer_start(pace, pass_on_progress, PROGRESS_GAP_MS, 0);
+    if (!is_due || job->progress.abandoned) return;
+    text_scrub(report.step);
+    Dsec__V1__Progress message = DSEC__V1__PROGRESS__INIT;
+    message.step = report.step;
+    message.done_bytes = report.done_bytes;
+    message.total_bytes = report.total_bytes;
+    job->kind->send_progress(job->call, &message);
+}
+
+static void end_job(struct image_job *job) {
+    if (job->code < 0)
+        rpc_finish(job->call, job->progress.abandoned ? &job->refusal : &job->failure);
+    else
+        job->kind->reply(job);
+    image_job_close(&job->wake);
+    image_job_close(&job->pace);
+    quotas[job->kind->class].running--;
+}
+
+static void on_wake(uv_async_t *wake) {
+    struct image_job *job = wake->data;
+    bool is_done = job->is_done;
+    if (!uv_is_active((uv_handle_t *)&job->pace)) pass_on_progress(&job->pace);
+    if (!is_done) return;
+    uv_thread_join(&job->thread);
+    if (job->kind->stop) job->kind->stop(job);
+    end_job(job);
+}
+
+static bool is_callers_doing(int code) {
+    return code == -ENOENT || code == -EINVAL || code == -E2BIG || code == -EACCES;
+}
+
+static void run_job(void *argument) {
+    struct image_job *job = argument;
+    job->code = job->kind->run(job, &job->failure);
+    if (job->code < 0 && !is_callers_doing(job->code)) fault_of_node(&job->failure);
+    job->is_done = true;
+    uv_async_send(&job->wake);
+}
+
+static void on_request(void *owner, const void *request) {
+    struct image_job *job = owner;
+    job->kind->on_request(job, request);
+}
+
+static void on_cancel(void *job) {
+    image_job_abandon(job, -ECANCELED, "the call was cancelled");
+}
+
+static void *copy_message(const ProtobufCMessage *message) {
+    AUTO_FREE uint8_t *packed = must_realloc(NULL, protobuf_c_message_get_packed_size(message) + 1);
+    void *copy = protobuf_c_message_unpack(message->descriptor, NULL, protobuf_c_message_pack(message, packed), packed);
+    if (!copy) abort(); /* only for lack of memory */
+    return copy;
+}
+
+static int launch(struct image_job *job, dsec_error *err) {
+    if (job->kind->prepare && job->kind->prepare(job, err) < 0) return error_code(err);
+    if (uv_thread_create(&job->thread, run_job, job) == 0) return 0;
+    if (job->kind->stop) job->kind->stop(job);
+    return error_set(err, -EAGAIN, "the node cannot start another thread");
+}
+
+void image_job_start(const struct image_job_kind *kind, struct rpc_call *call, const void *request,
+                     const struct front *front) {
+    static const struct rpc_events events = {.on_request = on_request, .on_cancel = on_cancel};
+    struct quota *quota = &quotas[kind->class];
+    if (quota->running == quota->max) {
+        rpc_fail(call, -EAGAIN, "this node is at its limit for %s at once, which is %u", quota->what, quota->max);
+        return;
+    }
+    quota->running++;
+    struct image_job *job = must_calloc(1, kind->size);
+    job->kind = kind;
+    job->call = call;
+    job->images = front->images;
+    job->request = copy_message(request);
+    if (kind->send_progress) job->progress.report = note_progress;
+    /* Of these, only a loop's first async handle can fail. */
+    if (uv_mutex_init(&job->lock) < 0 || uv_async_init(front->loop, &job->wake, on_wake) < 0 ||
+        uv_timer_init(front->loop, &job->pace) < 0)
+        abort();
+    image_job_hold(job, &job->wake);
+    image_job_hold(job, &job->pace);
+    rpc_watch(call, &events, job);
+    int code = launch(job, &job->failure);
+    if (code == 0) return;
+    job->code = code;
+    end_job(job);
+}

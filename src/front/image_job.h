@@ -1,0 +1,65 @@
+/* A call of the Images service. Any of them may wait for the store for minutes, so each has a thread of its own and
+ * none holds up libuv's pool. */
+#pragma once
+
+#include "front/front.h"
+#include "image/images.h"
+
+#include <dsec/v1/images.pb-c.h>
+
+/* Which limit a job counts against. */
+enum image_job_class { JOB_IMPORT, JOB_OTHER, JOB_COLLECTION };
+
+struct image_job;
+
+/* All but `run` are called on the loop. Those after `reply` may be NULL. */
+struct image_job_kind {
+    size_t size; /* of the struct that begins with the job */
+    enum image_job_class class;
+    int (*run)(struct image_job *job, dsec_error *err);
+    /* After `run` has succeeded. It must finish the call. */
+    void (*reply)(struct image_job *job);
+    void (*send_progress)(struct rpc_call *call, Dsec__V1__Progress *progress);
+    /* Before the thread starts. After a failure, neither of the next two is called. */
+    int (*prepare)(struct image_job *job, dsec_error *err);
+    void (*on_request)(struct image_job *job, const void *request);
+    /* The job has been abandoned, or its thread has ended. May be called more than once. */
+    void (*stop)(struct image_job *job);
+    /* Before the job is freed. */
+    void (*fini)(struct image_job *job);
+};
+
+struct image_job {
+    const struct image_job_kind *kind;
+    struct rpc_call *call;
+    struct images *images;
+    void *request; /* a copy of the first */
+    struct progress progress;
+
+    uv_thread_t thread;
+    uv_async_t wake;
+    uv_timer_t pace;
+    int open_handles;
+    dsec_error refusal; /* why the loop abandoned it, which says more than the thread's "abandoned" */
+
+    atomic_bool is_done; /* the next two are the thread's until then */
+    int code;
+    dsec_error failure;
+
+    uv_mutex_t lock;
+    struct image_job_report {
+        char step[200];
+        uint64_t done_bytes, total_bytes;
+        bool exists, is_sent;
+    } latest;
+};
+
+/* From here on the job looks after the call and itself. What follows it in its struct starts as zeros. */
+void image_job_start(const struct image_job_kind *kind, struct rpc_call *call, const void *request,
+                     const struct front *front);
+/* Asks the thread to stop. Unless it succeeds all the same, the call fails as this first describes. */
+void image_job_abandon(struct image_job *job, int code, const char *why);
+
+/* For a kind's own handles, whose `data` this sets to the job. The job lasts until each has been closed. */
+void image_job_hold(struct image_job *job, void *handle);
+void image_job_close(void *handle);

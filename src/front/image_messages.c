@@ -1,0 +1,61 @@
+#include "front/image_messages.h"
+
+#include "base/memory.h"
+
+#include <stdio.h>
+
+struct layer_message {
+    Dsec__V1__ImageLayer layer;
+    char digest[sizeof DIGEST_PREFIX + sizeof(struct digest)];
+};
+
+Dsec__V1__Image *image_describe(struct image_message *m, const struct image_info *info) {
+    *m = (struct image_message){DSEC__V1__IMAGE__INIT, DSEC__V1__IMAGE_CONFIG__INIT};
+    m->config.env = info->config.env.items;
+    m->config.n_env = info->config.env.count;
+    m->config.entrypoint = info->config.entrypoint.items;
+    m->config.n_entrypoint = info->config.entrypoint.count;
+    m->config.cmd = info->config.cmd.items;
+    m->config.n_cmd = info->config.cmd.count;
+    m->config.cwd = info->config.cwd;
+    m->config.user = info->config.user;
+    snprintf(m->digest, sizeof m->digest, DIGEST_PREFIX "%s", info->digest.hex);
+    m->image.name = info->name;
+    m->image.digest = m->digest;
+    m->image.source = info->source;
+    m->image.size_bytes = info->size_bytes;
+    m->image.stored_bytes = info->stored_bytes;
+    m->image.created_unix_ms = info->created_unix_ms;
+    m->image.config = &m->config;
+    return &m->image;
+}
+
+static Dsec__V1__ImageLayer *describe_layer(struct layer_message *m, const struct image_layer_info *info) {
+    *m = (struct layer_message){DSEC__V1__IMAGE_LAYER__INIT};
+    snprintf(m->digest, sizeof m->digest, DIGEST_PREFIX "%s", info->content.hex);
+    m->layer.digest = m->digest;
+    m->layer.size_bytes = info->size_bytes;
+    m->layer.stored_bytes = info->stored_bytes;
+    return &m->layer;
+}
+
+static void reply(struct rpc_call *call, const struct image_info *info, bool as_import) {
+    AUTO_FREE struct layer_message *messages = must_calloc(info->layer_count, sizeof *messages);
+    AUTO_FREE Dsec__V1__ImageLayer **layers = must_calloc(info->layer_count, sizeof *layers);
+    for (size_t i = 0; i < info->layer_count; i++) layers[i] = describe_layer(&messages[i], &info->layers[i]);
+    struct image_message message;
+    Dsec__V1__ImportResponse response = DSEC__V1__IMPORT_RESPONSE__INIT;
+    response.response_case = DSEC__V1__IMPORT_RESPONSE__RESPONSE_IMAGE;
+    response.image = image_describe(&message, info);
+    response.image->layers = layers;
+    response.image->n_layers = info->layer_count;
+    rpc_reply(call, as_import ? &response.base : &response.image->base);
+}
+
+void image_reply(struct rpc_call *call, const struct image_info *info) {
+    reply(call, info, false);
+}
+
+void image_reply_imported(struct rpc_call *call, const struct image_info *info) {
+    reply(call, info, true);
+}

@@ -1,0 +1,20 @@
+/* Images as the API describes them. */
+#pragma once
+
+#include "image/images.h"
+#include "rpc/server.h"
+
+#include <dsec/v1/images.pb-c.h>
+
+struct image_message {
+    Dsec__V1__Image image;
+    Dsec__V1__ImageConfig config;
+    char digest[sizeof DIGEST_PREFIX + sizeof(struct digest)];
+};
+
+/* Without its layers. The message borrows from `info`. */
+Dsec__V1__Image *image_describe(struct image_message *m, const struct image_info *info);
+
+/* These finish the call with the image and its layers, in the response of Inspect, and of Import or Pull. */
+void image_reply(struct rpc_call *call, const struct image_info *info);
+void image_reply_imported(struct rpc_call *call, const struct image_info *info);
