@@ -41,8 +41,8 @@ typedef struct dsec_client_opts {
     const char *host;   /* "unix:PATH" or "HOST:PORT". Default: $DSEC_HOST, else DSEC_DEFAULT_HOST */
     const char *token;  /* sent on TCP only. Default: $DSEC_TOKEN; "" for none */
     const char *tls_ca; /* TCP only: a PEM file, or "system", turns TLS on. Default: $DSEC_TLS_CA; "" for none */
-    /* The limit on calls that wait for nothing but the daemon: all but create, wait, commands and transfers.
-     * Default two minutes. */
+    /* The limit on calls that wait for nothing but the daemon: all but create, wait, commands, transfers, and the
+     * calls on images that report progress. Default two minutes. */
     uint64_t call_timeout_ms;
     /* How long a command's broken stream tries to attach again; see <dsec/exec.h>. Default 30 seconds. */
     uint64_t reattach_ms;
@@ -65,6 +65,15 @@ DSEC_API const char *dsec_client_host(const dsec_client *client);
 /* Succeeds if the daemon answers its health check, which needs no token. */
 DSEC_API int dsec_ping(dsec_client *client, dsec_error *err);
 
+/* Totals count from the daemon's start, and sizes are compressed ones. */
+typedef struct dsec_image_traffic {
+    uint64_t fetched_bytes; /* of file data, from the store */
+    uint64_t touched_bytes; /* of the distinct chunks that sandboxes have read from */
+    uint64_t cache_written_bytes;
+    uint64_t cache_bytes; /* in the disk cache now */
+    uint32_t mounted_layers;
+} dsec_image_traffic;
+
 typedef struct dsec_node {
     const char *id; /* persistent; every sandbox id starts with it */
     const char *hostname;
@@ -72,8 +81,9 @@ typedef struct dsec_node {
     const char *const *backends;
     uint32_t sandboxes; /* queued, starting, running or stopping */
     uint32_t max_sandboxes;
-    uint32_t tearing_down;       /* ended, and still being taken apart */
-    uint32_t spares, max_spares; /* sandboxes prepared ahead, and how many the node tries to keep */
+    uint32_t tearing_down;            /* ended, and still being taken apart */
+    uint32_t spares, max_spares;      /* sandboxes prepared ahead, and how many the node tries to keep */
+    const dsec_image_traffic *images; /* never NULL */
 } dsec_node;
 
 typedef struct dsec_nodes {

@@ -13,6 +13,7 @@
  *             ENOTCONN       the daemon cannot be reached   ETIMEDOUT  the daemon did not answer in time
  *             ECANCELED      cancelled by dsec_op_cancel    ECHILD     forked while in use; see <dsec/client.h>
  *             ENOEXEC        the main command cannot start  EIO        a fault of the node
+ *             EACCES         a registry refused
  *
  *           dsec_error_blame tells the platform's faults from the caller's mistakes.
  *

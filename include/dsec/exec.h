@@ -67,6 +67,8 @@ enum {
     DSEC_EXEC_DETACH = 1 << 3,
     DSEC_EXEC_MERGE = 1 << 4,    /* stderr goes to stdout, in the order written */
     DSEC_EXEC_TERMINAL = 1 << 5, /* run on a terminal; all output is stdout */
+    /* Put the image's entrypoint before `argv`, as `docker run` does. `argv` may then be NULL, for the image's cmd. */
+    DSEC_EXEC_ENTRYPOINT = 1 << 7,
 };
 
 typedef struct dsec_exec_opts {

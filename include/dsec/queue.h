@@ -11,6 +11,7 @@
 
 #include <dsec/exec.h>
 #include <dsec/files.h>
+#include <dsec/images.h>
 
 /* Ignore types that you do not know. */
 typedef enum dsec_event_type {
@@ -20,6 +21,7 @@ typedef enum dsec_event_type {
     DSEC_EVENT_DATA = 4,     /* `data`, `stream`, `offset` and `missed` */
     DSEC_EVENT_EOF = 5,      /* a port will send no more */
     DSEC_EVENT_WRITABLE = 6, /* dsec_op_write, having failed with -EAGAIN, will now take more */
+    DSEC_EVENT_PROGRESS = 7, /* `progress` */
 } dsec_event_type;
 
 typedef enum dsec_stream { DSEC_STDOUT = 1, DSEC_STDERR = 2 } dsec_stream;
@@ -38,6 +40,8 @@ typedef struct dsec_event {
     dsec_bytes data;
     uint64_t offset; /* of the first byte of `data` within its stream */
     uint64_t missed; /* how many bytes just before `offset` were no longer kept */
+    const dsec_image *image;
+    const dsec_progress *progress;
 } dsec_event;
 
 DSEC_API int dsec_queue_new(dsec_queue **out, dsec_client *client, dsec_error *err);

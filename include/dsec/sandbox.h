@@ -81,6 +81,11 @@ typedef struct dsec_sandboxes {
     const dsec_sandbox *const *items;
 } dsec_sandboxes;
 
+enum {
+    DSEC_CREATE_START = 1 << 0,         /* without `argv`, the image's entrypoint and cmd are the main command */
+    DSEC_CREATE_NO_ENTRYPOINT = 1 << 1, /* act as if the image had no entrypoint */
+};
+
 typedef struct dsec_create_opts {
     uint32_t size, flags;
     const char *backend;       /* default "container" */
@@ -94,14 +99,15 @@ typedef struct dsec_create_opts {
     const char *const *env;  /* over the image's */
     const char *cwd;         /* absolute; made if missing. Default: the image's */
     const char *user;        /* USER[:GROUP], by name or number. Default: the image's */
-    const char *const *argv; /* a main command: it is exec 1, and the sandbox ends when it does */
+    const char *const *argv; /* a main command, after the entrypoint: it is exec 1, and the sandbox ends with it */
     const char *key;         /* a repeat with this key returns the same sandboxes, so it is safe after any error */
 } dsec_create_opts;
 
 #define DSEC_CREATE_OPTS_INIT \
     { sizeof(dsec_create_opts), 0, NULL, NULL, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL }
 
-/* Returns once the sandbox is ready. */
+/* Returns once the sandbox is ready, however long that takes. An image or layer that the store lacks is pulled first,
+ * if its name has a registry's host, a tag or a digest. */
 DSEC_API int dsec_sandbox_create(dsec_sandbox **out, dsec_client *client, const char *image,
                                  const dsec_create_opts *opts, dsec_error *err);
 /* A batch of `count`, at least 1. Gives a DSEC_EVENT_CREATED for each as it becomes ready or fails. DSEC_EVENT_DONE has

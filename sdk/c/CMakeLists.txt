@@ -2,8 +2,8 @@ include(CMakePackageConfigHelpers)
 pkg_check_modules(ARCHIVE REQUIRED IMPORTED_TARGET GLOBAL libarchive)
 
 add_library(dsec_sdk_objects OBJECT
-  arena.c arguments.c client.c convert.c copy.c create.c exec.c exec_control.c files.c images.c names.c op.c port.c
-  queue.c root_archive.c sandbox.c transfer.c unary.c)
+  arena.c arguments.c client.c convert.c copy.c create.c exec.c exec_control.c files.c images.c import.c
+  long_call.c names.c op.c port.c queue.c root_archive.c sandbox.c transfer.c unary.c)
 target_link_libraries(dsec_sdk_objects PUBLIC dsec_rpc_client PkgConfig::ARCHIVE Threads::Threads)
 
 # Users of either library see the public headers alone. The static one is for programs of this tree.

@@ -69,6 +69,17 @@ int dsec_ping(dsec_client *client, dsec_error *err) {
     return code;
 }
 
+static const dsec_image_traffic *convert_traffic(struct arena *arena, const Dsec__V1__ImageTraffic *from) {
+    dsec_image_traffic *traffic = arena_make(arena, dsec_image_traffic);
+    if (traffic && from)
+        *traffic = (dsec_image_traffic){.fetched_bytes = from->fetched_bytes,
+                                        .touched_bytes = from->touched_bytes,
+                                        .cache_written_bytes = from->cache_written_bytes,
+                                        .cache_bytes = from->cache_bytes,
+                                        .mounted_layers = from->mounted_layers};
+    return traffic;
+}
+
 static const void *convert_node(struct arena *arena, const void *item) {
     const Dsec__V1__Node *from = item;
     dsec_node *node = arena_make(arena, dsec_node);
@@ -81,7 +92,8 @@ static const void *convert_node(struct arena *arena, const void *item) {
                         .max_sandboxes = from->max_sandboxes,
                         .tearing_down = from->tearing_down,
                         .spares = from->spares,
-                        .max_spares = from->max_spares};
+                        .max_spares = from->max_spares,
+                        .images = convert_traffic(arena, from->images)};
     return node;
 }
 

@@ -2,6 +2,9 @@
 
 #include "arguments.h"
 
+#include <dsec/images.h>
+#include <dsec/v1/images.pb-c.h>
+
 static const dsec_exec *convert_main_result(struct arena *arena, const Dsec__V1__ExecResult *result) {
     dsec_exec *exec = result ? exec_new(arena, 1, 0) : NULL;
     if (exec) exec_set_result(exec, result);
@@ -44,6 +47,39 @@ const void *convert_sandbox(struct arena *arena, const void *message) {
         .main_result = convert_main_result(arena, ending->main_result),
     };
     return sandbox;
+}
+
+static const dsec_layer *const *convert_layers(struct arena *arena, const Dsec__V1__Image *image) {
+    dsec_layer *layers = arena_array(arena, image->n_layers + 1, sizeof *layers);
+    const dsec_layer **list = arena_array(arena, image->n_layers + 1, sizeof *list);
+    for (size_t i = 0; layers && list && i < image->n_layers; i++) {
+        const Dsec__V1__ImageLayer *from = image->layers[i];
+        layers[i] = (dsec_layer){from->digest, from->size_bytes, from->stored_bytes};
+        list[i] = &layers[i];
+    }
+    return list;
+}
+
+const void *convert_image(struct arena *arena, const void *message) {
+    static const Dsec__V1__ImageConfig no_config = DSEC__V1__IMAGE_CONFIG__INIT;
+    const Dsec__V1__Image *from = message;
+    const Dsec__V1__ImageConfig *config = from->config ? from->config : &no_config;
+    dsec_image *image = arena_make(arena, dsec_image);
+    if (!image) return NULL;
+    *image = (dsec_image){.name = from->name,
+                          .digest = from->digest,
+                          .source = from->source,
+                          .size_bytes = from->size_bytes,
+                          .stored_bytes = from->stored_bytes,
+                          .created_unix_ms = from->created_unix_ms,
+                          .env = list_of_texts(arena, config->env, config->n_env),
+                          .cwd = config->cwd,
+                          .user = config->user,
+                          .entrypoint = list_of_texts(arena, config->entrypoint, config->n_entrypoint),
+                          .cmd = list_of_texts(arena, config->cmd, config->n_cmd),
+                          .layer_count = from->n_layers,
+                          .layers = convert_layers(arena, from)};
+    return image;
 }
 
 dsec_exec *exec_new(struct arena *arena, uint64_t id, uint32_t pid) {

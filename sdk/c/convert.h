@@ -10,6 +10,9 @@
 /* A dsec_sandbox from a Dsec__V1__Sandbox, or NULL. */
 const void *convert_sandbox(struct arena *arena, const void *message);
 
+/* A dsec_image from a Dsec__V1__Image, or NULL. */
+const void *convert_image(struct arena *arena, const void *message);
+
 /* A command that has not ended, or NULL. */
 dsec_exec *exec_new(struct arena *arena, uint64_t id, uint32_t pid);
 void exec_set_result(dsec_exec *exec, const Dsec__V1__ExecResult *result);

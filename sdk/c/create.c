@@ -55,7 +55,7 @@ int dsec_sandbox_create_async(dsec_op **out, dsec_queue *queue, void *context, c
     static const struct rpc_remote_method method = {"/dsec.v1.Sandboxes/Create",
                                                     &dsec__v1__create_response__descriptor};
     dsec_create_opts o;
-    int code = OPTIONS_LOAD(&o, dsec_create_opts, opts, 0, err);
+    int code = OPTIONS_LOAD(&o, dsec_create_opts, opts, DSEC_CREATE_START | DSEC_CREATE_NO_ENTRYPOINT, err);
     if (code >= 0) code = text_require(image, "the image", err);
     if (code < 0) return code;
     if (count == 0) return error_set(err, -EINVAL, "a batch needs a count of at least 1");
@@ -75,6 +75,8 @@ int dsec_sandbox_create_async(dsec_op **out, dsec_queue *queue, void *context, c
     spec.cwd = (char *)o.cwd;
     spec.user = (char *)o.user;
     spec.argv = bytes_of_list(&spec.n_argv, parts, o.argv);
+    spec.start_image_command = (o.flags & DSEC_CREATE_START) != 0;
+    spec.ignore_entrypoint = (o.flags & DSEC_CREATE_NO_ENTRYPOINT) != 0;
     Dsec__V1__CreateRequest request = DSEC__V1__CREATE_REQUEST__INIT;
     request.spec = &spec;
     request.count = count;

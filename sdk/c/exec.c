@@ -8,7 +8,7 @@
 
 enum {
     START_FLAGS = DSEC_EXEC_STREAM | DSEC_EXEC_STDIN | DSEC_EXEC_OUTLIVE | DSEC_EXEC_DETACH | DSEC_EXEC_MERGE |
-                  DSEC_EXEC_TERMINAL,
+                  DSEC_EXEC_TERMINAL | DSEC_EXEC_ENTRYPOINT,
     ATTACH_FLAGS = DSEC_EXEC_STREAM | DSEC_EXEC_STDIN | DSEC_ATTACH_OWN,
     COLLECTED_MAX = 64 << 20, /* the highest output limit that the daemon takes */
 };
@@ -192,6 +192,10 @@ static int start(dsec_op **out, dsec_queue *queue, void *context, const char *sa
     dsec_exec_opts o;
     int code = OPTIONS_LOAD(&o, dsec_exec_opts, opts, START_FLAGS, err);
     if (code < 0) return code;
+    if (shell && o.flags & DSEC_EXEC_ENTRYPOINT)
+        return error_set(err, -EINVAL, "a shell's command cannot go through the entrypoint");
+    if (!shell && list_length(argv) == 0 && !(o.flags & DSEC_EXEC_ENTRYPOINT))
+        return error_set(err, -EINVAL, "the command is missing");
     if (o.flags & DSEC_EXEC_DETACH && o.input_size > 0)
         return error_set(err, -EINVAL, "a detached command takes no input");
     if (!(o.flags & DSEC_EXEC_TERMINAL) && (o.rows || o.columns))
@@ -217,6 +221,7 @@ static int start(dsec_op **out, dsec_queue *queue, void *context, const char *sa
     command.open_stdin = o.input_size > 0 || o.flags & DSEC_EXEC_STDIN;
     command.terminal = o.flags & DSEC_EXEC_TERMINAL ? &e->size : NULL;
     command.merge_output = (o.flags & DSEC_EXEC_MERGE) != 0;
+    command.through_entrypoint = (o.flags & DSEC_EXEC_ENTRYPOINT) != 0;
     command.detach = e->detaches;
     command.outlive_client = !e->owns;
     command.collect = !e->streams && !e->detaches;
@@ -232,7 +237,6 @@ static int start(dsec_op **out, dsec_queue *queue, void *context, const char *sa
 
 int dsec_exec_run_async(dsec_op **out, dsec_queue *queue, void *context, const char *sandbox_id,
                         const char *const *argv, const dsec_exec_opts *opts, dsec_error *err) {
-    if (!argv || !*argv) return error_set(err, -EINVAL, "the command is missing");
     return start(out, queue, context, sandbox_id, argv, NULL, opts, err);
 }
 

@@ -1,129 +1,8 @@
-/* Importing, listing and removing images. */
+/* Looking after the images that there are. */
 #include "arguments.h"
-#include "base/fd.h"
-#include "base/memory.h"
-#include "root_archive.h"
+#include "convert.h"
+#include "long_call.h"
 #include "unary.h"
-
-#include <dsec/v1/images.pb-c.h>
-#include <fcntl.h>
-#include <poll.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-static const void *convert_image(struct arena *arena, const void *message) {
-    static const Dsec__V1__ImageConfig no_config = DSEC__V1__IMAGE_CONFIG__INIT;
-    const Dsec__V1__Image *from = message;
-    const Dsec__V1__ImageConfig *config = from->config ? from->config : &no_config;
-    dsec_image *image = arena_make(arena, dsec_image);
-    if (!image) return NULL;
-    *image = (dsec_image){.name = from->name,
-                          .digest = from->digest,
-                          .size_bytes = from->size_bytes,
-                          .created_unix_ms = from->created_unix_ms,
-                          .env = list_of_texts(arena, config->env, config->n_env),
-                          .cwd = config->cwd,
-                          .user = config->user};
-    return image;
-}
-
-static int on_response(dsec_op *op, const void *response, dsec_error *err) {
-    int code = op_keep_response(op, op->arena, err);
-    if (code == 0) op->done->result = convert_image(op->arena, response);
-    return code;
-}
-
-static void send_input(dsec_op *op, ProtobufCBinaryData bytes) {
-    Dsec__V1__ImportRequest request = DSEC__V1__IMPORT_REQUEST__INIT;
-    request.request_case = DSEC__V1__IMPORT_REQUEST__REQUEST_DATA;
-    request.data = bytes;
-    rpc_stream_send(op->stream, &request, false);
-}
-
-static int send_next(dsec_op *op, dsec_error *err) {
-    (void)err;
-    Dsec__V1__ImportRequest request = DSEC__V1__IMPORT_REQUEST__INIT;
-    request.request_case = DSEC__V1__IMPORT_REQUEST__REQUEST_FINISH;
-    request.finish = true;
-    if (op_take_close(op)) rpc_stream_send(op->stream, &request, false);
-    return 0;
-}
-
-static int on_end(dsec_op *op, int code, dsec_error *err) {
-    if (code < 0) return code;
-    return op->done->result && op->input == INPUT_CLOSED ? 0 : error_protocol(err, "it accepted part of an archive");
-}
-
-/* Waits until the op takes the bytes. If it ends instead, that can only be with an error. */
-static int write_blocking(void *import, const void *data, size_t size, dsec_error *err) {
-    dsec_op *op = import;
-    while (dsec_op_write(op, data, size, err) < 0) {
-        dsec_event *event = NULL;
-        int code = dsec_queue_next(&event, op->queue, -1, err);
-        if (event && event->error) code = error_set(err, event->error->code, "%s", event->error->message);
-        dsec_free(event);
-        if (code < 0) return code;
-    }
-    return 0;
-}
-
-static int send_descriptor(dsec_op *op, int fd, dsec_error *err) {
-    AUTO_FREE char *chunk = malloc(CHUNK_SIZE);
-    if (!chunk) return error_set(err, -ENOMEM, "out of memory");
-    for (;;) {
-        ssize_t size = TEMP_FAILURE_RETRY(read(fd, chunk, CHUNK_SIZE));
-        if (size < 0 && errno == EAGAIN && fd_await(fd, POLLIN, -1) >= 0) continue;
-        if (size <= 0) return size < 0 ? error_errno(err, "read the archive") : 0;
-        int code = write_blocking(op, chunk, (size_t)size, err);
-        if (code < 0) return code;
-    }
-}
-
-/* Sends the whole archive, from `directory` unless that is NULL. */
-static int import(dsec_queue *queue, const char *name, int fd, const char *directory, const dsec_import_opts *opts,
-                  dsec_error *err) {
-    static const struct op_kind kind = {sizeof(dsec_op), on_response, send_next, send_input, on_end};
-    static const struct rpc_remote_method method = {"/dsec.v1.Images/Import", &dsec__v1__image__descriptor, true};
-    dsec_import_opts o;
-    dsec_op *op;
-    int code = OPTIONS_LOAD(&o, dsec_import_opts, opts, 0, err);
-    if (code >= 0) code = op_new(&op, &kind, queue, NULL, err);
-    if (code < 0) return code;
-    op->input = INPUT_OPEN;
-    Dsec__V1__ImageConfig config = DSEC__V1__IMAGE_CONFIG__INIT;
-    config.env = (char **)o.env;
-    config.n_env = list_length(o.env);
-    config.cwd = (char *)o.cwd;
-    config.user = (char *)o.user;
-    Dsec__V1__ImportStart start = DSEC__V1__IMPORT_START__INIT;
-    start.name = (char *)name;
-    start.config = &config;
-    Dsec__V1__ImportRequest request = DSEC__V1__IMPORT_REQUEST__INIT;
-    request.request_case = DSEC__V1__IMPORT_REQUEST__REQUEST_START;
-    request.start = &start;
-    code = op_start(&op, op, 0, &method, &request, err);
-    if (code < 0) return code;
-
-    dsec_error failure;
-    code = directory ? root_archive_write(directory, CHUNK_SIZE, write_blocking, op, &failure)
-                     : send_descriptor(op, fd, &failure);
-    return code < 0 ? error_set(err, code, "%s", failure.message) : dsec_op_close_input(op, err);
-}
-
-int dsec_image_import_fd(dsec_image **out, dsec_client *client, const char *name, int fd, const dsec_import_opts *opts,
-                         dsec_error *err) {
-    return BLOCKING(out, client, err, import(queue, name, fd, NULL, opts, err));
-}
-
-int dsec_image_import(dsec_image **out, dsec_client *client, const char *name, const char *path,
-                      const dsec_import_opts *opts, dsec_error *err) {
-    int code = text_require(path, "the image's source", err);
-    if (code < 0) return code;
-    AUTO_FD int fd = open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
-    struct stat st;
-    if (fd < 0 || fstat(fd, &st) < 0) return error_errno(err, "open %s", path);
-    return BLOCKING(out, client, err, import(queue, name, fd, S_ISDIR(st.st_mode) ? path : NULL, opts, err));
-}
 
 int dsec_image_list(dsec_images **out, dsec_client *client, dsec_error *err) {
     static const struct paged_method list = {{"/dsec.v1.Images/List", &dsec__v1__list_images_response__descriptor},
@@ -133,10 +12,76 @@ int dsec_image_list(dsec_images **out, dsec_client *client, dsec_error *err) {
     return paged_call(out, client, &list, &request, &request.page_token, err);
 }
 
+static void give_image(struct event *done, const void *image) {
+    done->result = convert_image(done->arena, image);
+}
+
+int dsec_image_inspect(dsec_image **out, dsec_client *client, const char *name, dsec_error *err) {
+    static const struct unary_method method = {{"/dsec.v1.Images/Inspect", &dsec__v1__image__descriptor}, give_image};
+    Dsec__V1__InspectImageRequest request = DSEC__V1__INSPECT_IMAGE_REQUEST__INIT;
+    request.name = (char *)name;
+    return unary_call(out, client, &method, &request, err);
+}
+
 int dsec_image_remove(dsec_client *client, const char *name, dsec_error *err) {
     static const struct unary_method method = {
         {"/dsec.v1.Images/Remove", &dsec__v1__remove_image_response__descriptor}};
     Dsec__V1__RemoveImageRequest request = DSEC__V1__REMOVE_IMAGE_REQUEST__INIT;
     request.name = (char *)name;
     return unary_call(NULL, client, &method, &request, err);
+}
+
+static struct long_response split_verify(const void *message) {
+    const Dsec__V1__VerifyImageResponse *r = message;
+    return (struct long_response){
+        r->response_case == DSEC__V1__VERIFY_IMAGE_RESPONSE__RESPONSE_PROGRESS ? r->progress : NULL,
+        r->response_case == DSEC__V1__VERIFY_IMAGE_RESPONSE__RESPONSE_REPORT ? r->report : NULL};
+}
+
+static void give_verify_report(struct event *done, const void *result) {
+    const Dsec__V1__VerifyReport *from = result;
+    dsec_verify_report *report = arena_make(done->arena, dsec_verify_report);
+    if (report)
+        *report = (dsec_verify_report){from->checked_bytes, from->problem_count,
+                                       list_of_texts(done->arena, from->problems, from->n_problems)};
+    done->result = report;
+}
+
+int dsec_image_verify(dsec_verify_report **out, dsec_client *client, const char *name, const dsec_verify_opts *opts,
+                      dsec_error *err) {
+    static const struct long_method method = {
+        {"/dsec.v1.Images/Verify", &dsec__v1__verify_image_response__descriptor}, split_verify, give_verify_report};
+    dsec_verify_opts o;
+    int code = OPTIONS_LOAD(&o, dsec_verify_opts, opts, 0, err);
+    if (code < 0) return code;
+    Dsec__V1__VerifyImageRequest request = DSEC__V1__VERIFY_IMAGE_REQUEST__INIT;
+    request.name = (char *)name;
+    struct progress_listener listener = {o.on_progress, o.context};
+    return BLOCKING(out, client, err, long_call_start(NULL, queue, NULL, &method, &request, listener, err));
+}
+
+static struct long_response split_collect(const void *message) {
+    const Dsec__V1__CollectResponse *r = message;
+    return (struct long_response){r->response_case == DSEC__V1__COLLECT_RESPONSE__RESPONSE_PROGRESS ? r->progress
+                                                                                                    : NULL,
+                                  r->response_case == DSEC__V1__COLLECT_RESPONSE__RESPONSE_REPORT ? r->report : NULL};
+}
+
+static void give_gc_report(struct event *done, const void *result) {
+    const Dsec__V1__CollectReport *from = result;
+    dsec_gc_report *report = arena_make(done->arena, dsec_gc_report);
+    if (report) *report = (dsec_gc_report){from->layers, from->packs, from->freed_bytes};
+    done->result = report;
+}
+
+int dsec_image_gc(dsec_gc_report **out, dsec_client *client, const dsec_gc_opts *opts, dsec_error *err) {
+    static const struct long_method method = {
+        {"/dsec.v1.Images/Collect", &dsec__v1__collect_response__descriptor}, split_collect, give_gc_report};
+    dsec_gc_opts o;
+    int code = OPTIONS_LOAD(&o, dsec_gc_opts, opts, DSEC_GC_DRY_RUN, err);
+    if (code < 0) return code;
+    Dsec__V1__CollectRequest request = DSEC__V1__COLLECT_REQUEST__INIT;
+    request.dry_run = (o.flags & DSEC_GC_DRY_RUN) != 0;
+    struct progress_listener listener = {o.on_progress, o.context};
+    return BLOCKING(out, client, err, long_call_start(NULL, queue, NULL, &method, &request, listener, err));
 }

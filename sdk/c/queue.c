@@ -177,6 +177,8 @@ int blocking_end(void *out, dsec_queue *take_queue, int code, dsec_error *err) {
         if (!taken) break;
         const struct event *event = (struct event *)taken;
         AUTO_ARENA struct arena *arena = event->arena;
+        const struct progress_listener *listener = &take_queue->listener;
+        if (taken->progress && listener->on_progress) listener->on_progress(listener->context, taken->progress);
         over = taken->type == DSEC_EVENT_DONE;
         if (over && taken->error) code = error_set(err, taken->error->code, "%s", taken->error->message);
         if (over && !taken->error) code = arena_deliver(out, &arena, event->result, err);

@@ -21,10 +21,16 @@ struct event {
     const void *result; /* what a blocking call hands to its caller; from `arena` */
 };
 
+struct progress_listener {
+    dsec_progress_fn on_progress;
+    void *context;
+};
+
 struct dsec_queue {
     dsec_client *client;
     struct rpc_loop *loop;
-    bool blocking; /* it serves one blocking call, whose arguments outlast it */
+    bool blocking;                     /* it serves one blocking call, whose arguments outlast it */
+    struct progress_listener listener; /* of that call */
 
     pthread_mutex_t lock; /* guards the rest, and the ops */
     dsec_op *ops;

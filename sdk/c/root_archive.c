@@ -1,5 +1,6 @@
 #include "root_archive.h"
 
+#include "base/fd.h"
 #include "base/memory.h"
 
 #include <archive.h>
@@ -9,6 +10,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -21,7 +23,7 @@ struct packer {
     archive_sink sink;
     void *context;
     dsec_error *err;
-    bool failed;
+    bool is_layout, failed;
 };
 
 static int fail(struct packer *p, struct archive *a, const char *path) {
@@ -59,17 +61,38 @@ static void add_acls(struct packer *p, struct archive_entry *entry, const char *
     }
 }
 
+/* Build tools make a layout's files as symlinks into their caches, which mean nothing to the daemon. */
+static bool is_oci_layout(const char *directory) {
+    AUTO_FD int dir_fd = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    struct stat st;
+    if (fstatat(dir_fd, "blobs", &st, 0) < 0 || !S_ISDIR(st.st_mode)) return false;
+    if (fstatat(dir_fd, "index.json", &st, 0) < 0 || !S_ISREG(st.st_mode)) return false;
+    AUTO_FD int fd = openat(dir_fd, "oci-layout", O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    char text[256];
+    ssize_t size = fd < 0 ? -1 : fd_read_all(fd, text, sizeof text);
+    static const char key[] = "\"imageLayoutVersion\"";
+    return size > 0 && memmem(text, (size_t)size, key, sizeof key - 1);
+}
+
+/* So that a stray symlink in a layout does not bring a whole tree along. `name` is "." or starts with "./". */
+static bool may_hold_blobs(const char *name) {
+    static const char blobs[] = "./blobs/";
+    if (strcmp(name, ".") == 0 || strcmp(name, "./blobs") == 0) return true;
+    return strncmp(name, blobs, sizeof blobs - 1) == 0 && !strchr(name + sizeof blobs - 1, '/');
+}
+
 static int write_entry(struct packer *p, struct archive_entry *entry) {
     AUTO_FREE char *path = strdup(archive_entry_pathname(entry));
     if (!path) return error_set(p->err, -ENOMEM, "out of memory");
-    if (archive_read_disk_can_descend(p->disk)) {
+    const char *name = path + strlen(p->root) - 1;
+    if (archive_read_disk_can_descend(p->disk) && (!p->is_layout || may_hold_blobs(name))) {
         /* libarchive would report this later, without the cause. */
         if (faccessat(AT_FDCWD, path, R_OK | X_OK, AT_EACCESS) < 0) return error_errno(p->err, "list %s", path);
         if (archive_read_disk_descend(p->disk) != ARCHIVE_OK) return fail(p, p->disk, path);
     }
     if (archive_entry_filetype(entry) == AE_IFSOCK) return 0;
     add_acls(p, entry, path);
-    archive_entry_copy_pathname(entry, path + strlen(p->root) - 1);
+    archive_entry_copy_pathname(entry, name);
     /* These change by being read, and would make each import of one tree a different archive. */
     archive_entry_unset_atime(entry);
     archive_entry_unset_ctime(entry);
@@ -90,9 +113,10 @@ static int pack(struct packer *p, struct archive_entry *entry) {
         archive_write_open(p->tar, p, NULL, on_block, NULL) != ARCHIVE_OK)
         return fail(p, p->tar, p->root);
     archive_entry_linkresolver_set_strategy(p->links, archive_format(p->tar));
-    int behaviour = ARCHIVE_READDISK_NO_TRAVERSE_MOUNTS | ARCHIVE_READDISK_NO_FFLAGS | ARCHIVE_READDISK_NO_ACL |
-                    ARCHIVE_READDISK_NO_SPARSE;
-    if (archive_read_disk_set_symlink_physical(p->disk) != ARCHIVE_OK ||
+    int behaviour = (p->is_layout ? 0 : ARCHIVE_READDISK_NO_TRAVERSE_MOUNTS) | ARCHIVE_READDISK_NO_FFLAGS |
+                    ARCHIVE_READDISK_NO_ACL | ARCHIVE_READDISK_NO_SPARSE;
+    if ((p->is_layout ? archive_read_disk_set_symlink_logical : archive_read_disk_set_symlink_physical)(p->disk) !=
+            ARCHIVE_OK ||
         archive_read_disk_set_behavior(p->disk, behaviour) != ARCHIVE_OK ||
         archive_read_disk_open(p->disk, p->root) != ARCHIVE_OK)
         return fail(p, p->disk, p->root);
@@ -117,7 +141,8 @@ int root_archive_write(const char *directory, size_t block_size, archive_sink si
                        .block_size = block_size,
                        .sink = sink,
                        .context = context,
-                       .err = err};
+                       .err = err,
+                       .is_layout = is_oci_layout(directory)};
     if (asprintf(&p.root, "%s/.", directory) < 0) p.root = NULL;
     struct archive_entry *entry = archive_entry_new();
     int code = p.disk && p.tar && p.links && p.block && p.root && entry ? pack(&p, entry)
