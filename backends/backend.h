@@ -12,6 +12,7 @@ struct backend_host {
     const char *state_dir, *program_dir, *node_id;
     int state_fd;
     struct images *images;
+    const struct cgroup_root *cgroups;
 };
 
 struct instance {
@@ -21,12 +22,17 @@ struct instance {
     uint64_t handle; /* the backend's own; stored with the sandbox, so that `adopt` gets it back */
 };
 
+struct suspect {
+    uint64_t handle; /* of an instance, which may be destroyed meanwhile; the verdict then means nothing */
+    bool stuck;
+};
+
 struct backend_ops {
     const char *name;
     int (*open)(struct backend **out, const struct backend_host *host, dsec_error *err);
     /* Sandboxes go on running. */
     void (*close)(struct backend *b);
-    /* Ends and removes every sandbox of a daemon that is not running. */
+    /* Removes every sandbox of a daemon that is not running, once the node's cgroups have been purged. */
     int (*purge)(const struct backend_host *host, dsec_error *err);
 
     /* After `open`: `adopt` for each sandbox on record, which sets link_fd or fails with -ESRCH if it has died; then
@@ -34,11 +40,14 @@ struct backend_ops {
     int (*adopt)(struct backend *b, struct instance *instance, dsec_error *err);
     int (*recover)(struct backend *b, struct instance *const *adopted, size_t count, dsec_error *err);
 
-    /* Stacks the images, lowest first, and sets link_fd and handle. A failure leaves nothing behind. */
-    int (*start)(struct backend *b, struct instance *instance, const struct image *const *images, size_t image_count,
-                 dsec_error *err);
+    /* Sets link_fd and handle. The stack is held until after `destroy`. A failure leaves nothing behind. */
+    int (*start)(struct backend *b, struct instance *instance, const struct image_stack *stack, dsec_error *err);
     /* Returns when no process of the sandbox is left, and closes link_fd. */
     int (*destroy)(struct backend *b, struct instance *instance, dsec_error *err);
+
+    /* Finds which of the sandboxes have a thread that waits in the kernel without getting anywhere, as one does for a
+     * page of its image. Runs on a worker thread, and watches them all at once, for about half a second. */
+    void (*find_stuck)(struct backend *b, struct suspect *suspects, size_t count);
 
     /* Both or neither. A spare is the part of a start that needs no image, done ahead; `start` uses one up if it can.
      * `add_spare` runs on a worker thread, and `spare_count` on the loop. */

@@ -4,11 +4,13 @@
 
 #include "backends/container/rootfs.h"
 #include "backends/container/spares.h"
+#include "backends/container/stuck.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/remove.h"
+#include "base/stall_clock.h"
 #include "jail/root.h"
 
 #include <fcntl.h>
@@ -28,8 +30,7 @@ enum { DYING_PATIENCE_MS = 60000 };
 
 struct backend {
     const struct backend_host *host;
-    int sandboxes_fd, platform_fd;
-    struct cgroup_root cgroups;
+    int sandboxes_fd, stalls_fd;
     struct cgroup_slots *slots;
     struct jail *jail;
     struct spares *spares;
@@ -39,29 +40,27 @@ static void container_close(struct backend *b) {
     jail_close(b->jail); /* first, so that the spares all die at once */
     spares_close(b->spares);
     cgroup_slots_free(b->slots);
-    cgroup_root_close(&b->cgroups);
-    fd_close(&b->platform_fd);
+    fd_close(&b->stalls_fd);
     fd_close(&b->sandboxes_fd);
     free(b);
 }
 
 static int container_open(struct backend **out, const struct backend_host *host, dsec_error *err) {
+    AUTO_FD int sandboxes_fd = -1;
+    AUTO_FD int stalls_fd = openat(host->state_fd, STALL_CLOCKS_FILE, O_RDONLY | O_CLOEXEC);
+    if (stalls_fd < 0) return error_errno(err, "open " STALL_CLOCKS_FILE);
+    if (directory_ensure(&sandboxes_fd, host->state_fd, SANDBOXES_DIR, 0700, err) < 0) return error_code(err);
     struct backend *b = must_new(struct backend);
-    *b = (struct backend){.host = host, .sandboxes_fd = -1, .platform_fd = -1};
-    if (directory_ensure(&b->sandboxes_fd, host->state_fd, SANDBOXES_DIR, 0700, err) < 0 ||
-        rootfs_mount_platform_layer(&b->platform_fd, host->state_dir, err) < 0 ||
-        cgroup_root_open(&b->cgroups, host->state_fd, host->node_id, err) < 0) {
-        container_close(b);
-        return error_code(err);
-    }
-    b->slots = cgroup_slots_new(&b->cgroups);
+    *b = (struct backend){.host = host,
+                          .sandboxes_fd = fd_move(&sandboxes_fd),
+                          .stalls_fd = fd_move(&stalls_fd),
+                          .slots = cgroup_slots_new(host->cgroups)};
     *out = b;
     return 0;
 }
 
 static int container_purge(const struct backend_host *host, dsec_error *err) {
-    if (cgroup_root_purge(host->state_fd, err) < 0 || remove_tree(host->state_fd, SPARES_DIR, err) < 0)
-        return error_code(err);
+    if (remove_tree(host->state_fd, SPARES_DIR, err) < 0) return error_code(err);
     return remove_tree(host->state_fd, SANDBOXES_DIR, err);
 }
 
@@ -125,7 +124,8 @@ static int sweep_directories(struct backend *b, const struct survivors *s, dsec_
 }
 
 static int place_launcher(void *context, pid_t launcher, dsec_error *err) {
-    return cgroup_root_add_agent(context, launcher, err);
+    const struct backend *b = context;
+    return cgroup_service_add(b->host->cgroups, SERVICE_AGENTS, launcher, err);
 }
 
 static int container_recover(struct backend *b, struct instance *const *adopted, size_t count, dsec_error *err) {
@@ -144,9 +144,9 @@ static int container_recover(struct backend *b, struct instance *const *adopted,
     /* Slots go first, since a workload can keep its agent from dying; and again, for the leaves that agents made
      * meanwhile. */
     cgroup_slots_sweep(b->slots, keep_slot, &survivors, err);
-    if (cgroup_root_sweep_agents(&b->cgroups, keep_agent, &survivors, err) < 0 ||
+    if (cgroup_service_sweep(b->host->cgroups, SERVICE_AGENTS, keep_agent, &survivors, err) < 0 ||
         cgroup_slots_sweep(b->slots, keep_slot, &survivors, err) < 0 || sweep_directories(b, &survivors, err) < 0 ||
-        jail_open(&b->jail, b->host->program_dir, place_launcher, &b->cgroups, err) < 0)
+        jail_open(&b->jail, b->host->program_dir, b->stalls_fd, place_launcher, b, err) < 0)
         return error_code(err);
     return spares_open(&b->spares, b->host->state_fd, b->slots, b->jail, err);
 }
@@ -175,23 +175,23 @@ static int container_destroy(struct backend *b, struct instance *instance, dsec_
 }
 
 static int give_root(struct backend *b, struct instance *instance, const struct spare *spare,
-                     const struct image *const *images, size_t image_count, dsec_error *err) {
+                     const struct image_stack *stack, dsec_error *err) {
     AUTO_FD int root_fd = -1;
     AUTO_FD int dir_fd = openat(b->sandboxes_fd, instance->id, O_PATH | O_CLOEXEC);
     if (dir_fd < 0) return error_errno(err, "open the sandbox's directory");
     uint64_t shm_bytes = shm_bytes_for(&instance->limits);
-    if (rootfs_mount(&root_fd, dir_fd, b->platform_fd, images, image_count, err) < 0 ||
+    if (rootfs_mount(&root_fd, dir_fd, stack, err) < 0 ||
         jail_attach_root(spare->proc_fd, root_fd, shm_bytes == spare->shm_bytes ? 0 : shm_bytes, err) < 0)
         return error_code(err);
     return connect_to_agent(b, instance) < 0 ? error_errno(err, "connect to the sandbox's agent") : 0;
 }
 
-static int container_start(struct backend *b, struct instance *instance, const struct image *const *images,
-                           size_t image_count, dsec_error *err) {
+static int container_start(struct backend *b, struct instance *instance, const struct image_stack *stack,
+                           dsec_error *err) {
     struct spare *spare = NULL;
     if (spares_take(&spare, b->spares, &instance->limits, err) < 0) return error_code(err);
     if (spare_claim(b->spares, spare, b->sandboxes_fd, instance->id, err) < 0 ||
-        give_root(b, instance, spare, images, image_count, err) < 0) {
+        give_root(b, instance, spare, stack, err) < 0) {
         spare_discard(b->spares, spare);
         dsec_error leftover;
         if (remove_tree(b->sandboxes_fd, instance->id, &leftover) < 0)
@@ -201,6 +201,10 @@ static int container_start(struct backend *b, struct instance *instance, const s
     instance->handle = spare->slot;
     spare_free(spare);
     return 0;
+}
+
+static void container_find_stuck(struct backend *b, struct suspect *suspects, size_t count) {
+    stuck_find(suspects, count, b->slots);
 }
 
 static int container_add_spare(struct backend *b, dsec_error *err) {
@@ -220,6 +224,7 @@ const struct backend_ops container_backend = {
     .recover = container_recover,
     .start = container_start,
     .destroy = container_destroy,
+    .find_stuck = container_find_stuck,
     .add_spare = container_add_spare,
     .spare_count = container_spare_count,
 };

@@ -1,13 +1,11 @@
 #include "backends/container/rootfs.h"
 
 #include "base/fd.h"
-#include "base/file.h"
 #include "base/ids.h"
 #include "base/memory.h"
-#include "base/protocol.h"
 
+#include <assert.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
@@ -16,46 +14,12 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-/* fsconfig takes values of under 256 bytes, and a descriptor's number and a colon take up to 7. */
-enum { OPTION_SIZE = 256, LAYERS_MAX = 35 };
-
-static int add_platform_entry(int root_fd, const char *path, char type, const char *contents) {
-    if (type == 'd' && mkdirat(root_fd, path, 0755) < 0) return -1;
-    if (type == 'l' && symlinkat(contents, root_fd, path) < 0) return -1;
-    if (type == 'f') {
-        AUTO_FD int fd = openat(root_fd, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-        if (fd < 0 || fd_write_all(fd, contents, strlen(contents)) < 0) return -1;
-    }
-    return fchownat(root_fd, path, IDS_HOST_BASE, IDS_HOST_BASE, AT_SYMLINK_NOFOLLOW);
-}
-
-int rootfs_mount_platform_layer(int *out, const char *state_dir, dsec_error *err) {
-    static const struct {
-        const char *path;
-        char type;
-        const char *contents;
-    } entries[] = {
-        {"proc", 'd'},
-        {"sys", 'd'},
-        {"dev", 'd'},
-        {"etc", 'd'},
-        {"etc/hostname", 'f', SANDBOX_HOSTNAME "\n"},
-        {"etc/hosts", 'f',
-         "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t" SANDBOX_HOSTNAME "\n"},
-        {"etc/resolv.conf", 'f', ""},
-        {"etc/mtab", 'l', "/proc/mounts"},
-    };
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/platform", state_dir);
-    if ((mkdir(path, 0700) < 0 && errno != EEXIST) || mount("tmpfs", path, "tmpfs", MS_NODEV, "mode=700") < 0)
-        return error_errno(err, "mount %s", path);
-    AUTO_FD int fd = open(path, O_PATH | O_CLOEXEC);
-    for (size_t i = 0; i < COUNT_OF(entries); i++)
-        if (add_platform_entry(fd, entries[i].path, entries[i].type, entries[i].contents) < 0)
-            return error_errno(err, "make %s/%s", path, entries[i].path);
-    *out = fd_move(&fd);
-    return 0;
-}
+enum {
+    FSCONFIG_VALUE_SIZE = 256,
+    MOUNT_OPTIONS_SIZE = 4096, /* mount(2) takes a page */
+    LOWER_SIZE = STACK_LAYERS_MAX * sizeof "2147483647",
+};
+static_assert(LOWER_SIZE + 256 <= MOUNT_OPTIONS_SIZE, "the deepest stack must fit beside the other options");
 
 /* Layers are named to the kernel by descriptor number, from this thread's working directory. That keeps the options
  * short, and the host's paths out of the sandbox's /proc/mounts. */
@@ -67,44 +31,65 @@ static int enter_descriptor_directory(dsec_error *err) {
     return 0;
 }
 
-struct stack {
+struct lower {
     size_t count;
-    const char *paths[LAYERS_MAX];
-    int fds[LAYERS_MAX];
+    int fds[STACK_LAYERS_MAX];
+    char list[LOWER_SIZE]; /* highest first */
 };
 
-static void stack_fini(struct stack *stack) {
-    while (stack->count > 0) fd_close(&stack->fds[--stack->count]);
+static void lower_fini(struct lower *lower) {
+    while (lower->count > 0) fd_close(&lower->fds[--lower->count]);
 }
 
-/* A layer that two images share counts once, at its lowest place. */
-static int stack_add(struct stack *stack, const char *path, dsec_error *err) {
-    for (size_t i = 0; i < stack->count; i++)
-        if (strcmp(stack->paths[i], path) == 0) return 0;
-    if (stack->count == LAYERS_MAX) return error_set(err, -E2BIG, "the images have more than %d layers", LAYERS_MAX);
-    int fd = open(path, O_PATH | O_CLOEXEC);
-    if (fd < 0) return error_errno(err, "open layer %s", path);
-    stack->paths[stack->count] = path;
-    stack->fds[stack->count++] = fd;
+static int lower_open(struct lower *lower, const struct image_stack *stack, dsec_error *err) {
+    assert(stack->layer_count <= STACK_LAYERS_MAX);
+    size_t used = 0;
+    for (size_t i = stack->layer_count; i-- > 0;) {
+        int fd = open(stack->layer_paths[i], O_PATH | O_CLOEXEC);
+        if (fd < 0) return error_errno(err, "open layer %s", stack->layer_paths[i]);
+        lower->fds[lower->count++] = fd;
+        used += (size_t)snprintf(lower->list + used, sizeof lower->list - used, "%s%d", used ? ":" : "", fd);
+    }
     return 0;
+}
+
+struct option {
+    const char *name, *value; /* a flag has no value */
+};
+
+static int mount_detached(const struct option *options, size_t count) {
+    AUTO_FD int context = fsopen("overlay", FSOPEN_CLOEXEC);
+    if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "source", "overlay", 0) < 0) return -1;
+    for (const struct option *o = options; o < options + count; o++)
+        if (fsconfig(context, o->value ? FSCONFIG_SET_STRING : FSCONFIG_SET_FLAG, o->name, o->value, 0) < 0) return -1;
+    if (fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0) return -1;
+    return fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NODEV);
+}
+
+/* Slower, since unmounting waits for an RCU grace period. But before Linux 6.8 only mount(2) takes a long list. */
+static int mount_and_detach(const struct option *options, size_t count, int dir_fd) {
+    char text[MOUNT_OPTIONS_SIZE], target[32];
+    size_t used = 0;
+    for (const struct option *o = options; o < options + count; o++)
+        used += (size_t)snprintf(text + used, sizeof text - used, "%s%s%s%s", used ? "," : "", o->name,
+                                 o->value ? "=" : "", o->value ? o->value : "");
+    snprintf(target, sizeof target, "%d/root", dir_fd);
+    if (mkdir(target, 0700) < 0 || mount("overlay", target, "overlay", MS_NODEV, text) < 0) return -1;
+    AUTO_FD int fd = open_tree(AT_FDCWD, target, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    return umount2(target, MNT_DETACH) < 0 ? -1 : fd_move(&fd);
 }
 
 static int mount_overlay(const char *lower, int dir_fd) {
     char upper[32], work[32];
     snprintf(upper, sizeof upper, "%d/upper", dir_fd);
     snprintf(work, sizeof work, "%d/work", dir_fd);
-    /* redirect_dir lets a directory of the image be renamed. xino gives all files one device, as find -xdev expects. */
-    const char *const options[][2] = {{"source", "overlay"}, {"lowerdir", lower},    {"upperdir", upper},
-                                      {"workdir", work},     {"redirect_dir", "on"}, {"xino", "on"},
-                                      {"index", "off"},      {"metacopy", "off"}};
-    AUTO_FD int context = fsopen("overlay", FSOPEN_CLOEXEC);
-    for (size_t i = 0; i < COUNT_OF(options); i++)
-        if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, options[i][0], options[i][1], 0) < 0) return -1;
-    /* Nothing here outlives a crash of the host, and without this each unmount would sync the whole disk. */
-    if (fsconfig(context, FSCONFIG_SET_FLAG, "volatile", NULL, 0) < 0 ||
-        fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
-        return -1;
-    return fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NODEV);
+    /* redirect_dir lets a directory of the image be renamed. xino gives all files one device, as find -xdev expects.
+     * Nothing here outlives a crash of the host, and unless it is volatile each unmount would sync the whole disk. */
+    const struct option options[] = {{"lowerdir", lower},    {"upperdir", upper}, {"workdir", work},
+                                     {"redirect_dir", "on"}, {"xino", "on"},      {"index", "off"},
+                                     {"metacopy", "off"},    {"volatile"}};
+    return strlen(lower) < FSCONFIG_VALUE_SIZE ? mount_detached(options, COUNT_OF(options))
+                                               : mount_and_detach(options, COUNT_OF(options), dir_fd);
 }
 
 /* When it cannot make its work directories, overlayfs only logs why, and mounts read-only. */
@@ -122,20 +107,10 @@ int rootfs_make_writable_layer(int dir_fd, dsec_error *err) {
     return 0;
 }
 
-int rootfs_mount(int *out, int dir_fd, int platform_fd, const struct image *const *images, size_t image_count,
-                 dsec_error *err) {
-    __attribute__((cleanup(stack_fini))) struct stack stack = {0};
-    for (size_t i = 0; i < image_count; i++)
-        for (size_t j = 0; j < images[i]->layer_count; j++)
-            if (stack_add(&stack, images[i]->layer_paths[j], err) < 0) return error_code(err);
-    char lower[OPTION_SIZE];
-    size_t used = (size_t)snprintf(lower, sizeof lower, "%d", platform_fd);
-    for (size_t i = stack.count; i-- > 0 && used < sizeof lower;)
-        used += (size_t)snprintf(lower + used, sizeof lower - used, ":%d", stack.fds[i]);
-    if (used >= sizeof lower) return error_set(err, -E2BIG, "the images have too many layers");
-
-    if (enter_descriptor_directory(err) < 0) return error_code(err);
-    AUTO_FD int fd = mount_overlay(lower, dir_fd);
+int rootfs_mount(int *out, int dir_fd, const struct image_stack *stack, dsec_error *err) {
+    __attribute__((cleanup(lower_fini))) struct lower lower = {0};
+    if (lower_open(&lower, stack, err) < 0 || enter_descriptor_directory(err) < 0) return error_code(err);
+    AUTO_FD int fd = mount_overlay(lower.list, dir_fd);
     if (fd < 0 && errno == EINVAL)
         return error_set(err, -ENOTSUP, "overlayfs refuses the state directory's filesystem; `dsec doctor` says more");
     if (fd < 0) return error_errno(err, "mount the sandbox's root");

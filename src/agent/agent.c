@@ -40,9 +40,10 @@ static int prepare_first_leaf(dsec_error *err) {
     return 0;
 }
 
-int agent_prepare(uint64_t filter_key, dsec_error *err) {
+int agent_prepare(uint64_t filter_key, const struct stall_clocks *stalls, dsec_error *err) {
     if (getpid() != 1) return error_set(err, -EINVAL, "the agent is not the first process of its namespace");
     prctl(PR_SET_DUMPABLE, 0);
+    usage_prepare(stalls);
     spawn_prepare(filter_key);
     if (watch_children(err) < 0 || stdio_plan_prepare(err) < 0 || shell_jobs_prepare(err) < 0) return error_code(err);
     return prepare_first_leaf(err);

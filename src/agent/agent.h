@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/stall_clock.h"
 
 #include <stdint.h>
 
@@ -21,6 +22,6 @@ enum agent_fd {
 enum { AGENT_TASKS_COUNT = 3 };
 
 /* Does what needs only /proc, /dev and the cgroups. The seccomp filter allows clone3 and unshare only with `filter_key`
- * as their sixth argument. */
-int agent_prepare(uint64_t filter_key, dsec_error *err);
+ * as their sixth argument. `stalls` must stay mapped. */
+int agent_prepare(uint64_t filter_key, const struct stall_clocks *stalls, dsec_error *err);
 _Noreturn void agent_run(void);

@@ -14,7 +14,7 @@
 #include <unistd.h>
 #include <utlist.h>
 
-/* While a timeout runs, since only a timeout is blamed by its stalls. */
+/* While a timeout runs, since it is blamed by its share of stalls. The kernel itself samples every two seconds. */
 enum { STALL_SAMPLES = 256, STALL_SAMPLE_GAP_MIN_MS = 50 };
 enum { RUNNING_MAX = 256, FINISHED_MAX = 64, COMMAND_SHOWN_MAX = 200 };
 #define FINISHED_OUTPUT_MAX (16 * MIB)

@@ -6,6 +6,7 @@
 #include "agent/stdio_plan.h"
 #include "agent/usage.h"
 #include "agent/user.h"
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/memory.h"
@@ -27,9 +28,14 @@
 #include <unistd.h>
 #include <utlist.h>
 
+/* For this long, what a program has read is taken to be still in memory or in the node's disk cache. */
+#define PROOF_LIFE_NS (60 * NS_PER_S)
+
 static struct child *children;
 static uint64_t filter_key;
-static char proven_program[PROGRAM_NAME_MAX]; /* the last one that started */
+/* The last program that started and then exited. One that was killed may have been waiting for the image. */
+static char proven_key[PROGRAM_KEY_SIZE];
+static uint64_t proven_ns;
 
 /* What a child works from. It may be writing to the agent's own memory, so the agent frees what it allocated. */
 struct launch {
@@ -123,19 +129,31 @@ static _Noreturn void run_child(void *argument) {
     _exit(STATUS_PLATFORM);
 }
 
-/* The agent waits while a child borrows its memory. That is safe if no other process exists, which could stop the child
- * or need the agent meanwhile, and if the program has just been read, so that the child will not wait for the image.
- * Near its memory limit a child can thrash for minutes, and the kernel never kills a borrowing one for memory. */
-static bool can_borrow(const char *program) {
-    siginfo_t child;
-    return program && *program && strcmp(program, proven_program) == 0 &&
-           waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT | __WALL) < 0 && errno == ECHILD &&
-           usage_has_room_to_exec();
+/* All that decides which files a child reads before its exec, or "" if that is not known or does not fit. */
+static void describe_program(char key[PROGRAM_KEY_SIZE], const struct spawn_plan *plan) {
+    const struct settings *own = plan->settings;
+    const char *path = "";
+    for (size_t i = 0; i < own->env_count; i++)
+        if (strncmp(own->env[i], "PATH=", 5) == 0) path = own->env[i];
+    if (!plan->program ||
+        snprintf(key, PROGRAM_KEY_SIZE, "%s\n%s\n%s\n%s", plan->program, own->user, own->cwd, path) >= PROGRAM_KEY_SIZE)
+        *key = '\0';
 }
 
-static pid_t start_child(const struct spawn_plan *plan, int report_fd, dsec_error *err) {
+/* The agent waits while a child borrows its memory. That is safe if no other process exists, which could stop the child
+ * or need the agent meanwhile, and if the program has just been read, so that the child will not wait for the store.
+ * Should it wait after all, a silent agent is the platform's fault; that is not risked while the store is failing.
+ * Near its memory limit a child can thrash for minutes, and the kernel never kills a borrowing one for memory. */
+static bool can_borrow(const char *program_key) {
+    siginfo_t child;
+    return *program_key && strcmp(program_key, proven_key) == 0 && clock_monotonic_ns() - proven_ns < PROOF_LIFE_NS &&
+           !usage_store_is_failing() && waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT | __WALL) < 0 &&
+           errno == ECHILD && usage_has_room_to_exec();
+}
+
+static pid_t start_child(const struct spawn_plan *plan, const char *program_key, int report_fd, dsec_error *err) {
     struct launch launch = {plan, report_fd};
-    bool borrows = can_borrow(plan->program);
+    bool borrows = can_borrow(program_key);
     pid_t pid = borrows ? clone_borrowing(plan->leaf->dir_fd, filter_key, run_child, &launch)
                         : clone_copying(plan->leaf->dir_fd, filter_key);
     if (pid == 0) run_child(&launch);
@@ -197,6 +215,12 @@ static void forget(struct child *child) {
     child->pid = 0;
 }
 
+static void report_exit(struct child *child) {
+    text_copy(proven_key, sizeof proven_key, WIFEXITED(child->status) ? child->program_key : "");
+    proven_ns = clock_monotonic_ns();
+    child->on_exit(child);
+}
+
 /* The pipe closes on exec, so it carries either nothing or the reason why that never came. */
 static void on_report(struct watch *watch, short ready) {
     (void)ready;
@@ -209,9 +233,8 @@ static void on_report(struct watch *watch, short ready) {
         child->on_failure(child, &failure);
         return;
     }
-    text_copy(proven_program, sizeof proven_program, child->program);
     child->on_start(child);
-    if (!child->pid) child->on_exit(child);
+    if (!child->pid) report_exit(child);
 }
 
 int spawn_command(struct child *child, const struct spawn_plan *plan, struct spawn_failure *failure) {
@@ -223,12 +246,12 @@ int spawn_command(struct child *child, const struct spawn_plan *plan, struct spa
         terminal_fd = fcntl(plan->fds[plan->terminal_index], F_DUPFD_CLOEXEC, 0);
         if (terminal_fd < 0) pid = error_errno(&failure->error, "hold the terminal");
     }
-    if (pid == 0) pid = start_child(plan, write_fd, &failure->error);
+    describe_program(child->program_key, plan);
+    if (pid == 0) pid = start_child(plan, child->program_key, write_fd, &failure->error);
     if (pid < 0) {
         spawn_failure_of_setup(failure);
         return pid;
     }
-    if (!plan->program || !text_copy(child->program, sizeof child->program, plan->program)) *child->program = '\0';
     child->pid = pid;
     child->terminal_fd = fd_move(&terminal_fd);
     DL_APPEND(children, child);
@@ -273,7 +296,7 @@ bool spawn_reap(void) {
         if (watch_is_active(&child->report))
             on_report(&child->report, POLLIN);
         else
-            child->on_exit(child);
+            report_exit(child);
     }
     return pid == 0;
 }

@@ -6,7 +6,7 @@
 #include "agent/loop.h"
 #include "agent/settings.h"
 
-enum { SPAWN_FDS_MAX = 10, PROGRAM_NAME_MAX = 128 };
+enum { SPAWN_FDS_MAX = 10, PROGRAM_KEY_SIZE = 384 };
 
 /* Why a command never ran. */
 struct spawn_failure {
@@ -22,7 +22,7 @@ struct child {
     void (*on_start)(struct child *child);
     void (*on_failure)(struct child *child, const struct spawn_failure *failure);
     void (*on_exit)(struct child *child);
-    char program[PROGRAM_NAME_MAX];
+    char program_key[PROGRAM_KEY_SIZE];
     /* Its terminal, or -1. Were it to close the last descriptor, we would close our side, and that is a SIGHUP. */
     int terminal_fd;
     struct watch report;

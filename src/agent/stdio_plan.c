@@ -39,18 +39,14 @@ static int duplicate(int *out, int fd, dsec_error *err) {
     return *out < 0 ? error_errno(err, "duplicate a descriptor") : 0;
 }
 
-static long kernel_figure(const char *path) {
-    char text[32];
-    return file_read(text, sizeof text, AT_FDCWD, path, NULL) > 0 ? strtol(text, NULL, 10) : 0;
-}
-
 /* The kernel gives one error for the sandbox's limit and the node's. Counting /dev/pts would miss the terminals of
  * which only the slave is still open. */
 static int no_terminal_left(dsec_error *err) {
     enum { CLOSED_MEANWHILE = 64 };
-    long spare = kernel_figure("/proc/sys/kernel/pty/max") - kernel_figure("/proc/sys/kernel/pty/reserve") -
-                 kernel_figure("/proc/sys/kernel/pty/nr");
-    if (spare > CLOSED_MEANWHILE) return error_set(err, -EUSERS, "the sandbox has reached its limit on terminals");
+    uint64_t taken =
+        file_read_number("/proc/sys/kernel/pty/reserve", 0) + file_read_number("/proc/sys/kernel/pty/nr", 0);
+    if (file_read_number("/proc/sys/kernel/pty/max", 0) > taken + CLOSED_MEANWHILE)
+        return error_set(err, -EUSERS, "the sandbox has reached its limit on terminals");
     return error_set(err, -EAGAIN, "the node has no terminal left to open");
 }
 

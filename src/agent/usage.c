@@ -21,6 +21,10 @@ enum { TRIVIAL_STALL_US = 1000 };
  * those: this much, or on a small disk a share of it. */
 #define DISK_LOW_BYTES (64 * MIB)
 enum { DISK_LOW_INODES = 4096, DISK_LOW_PERCENT = 4 };
+/* Programs have deadlines of their own, which a wait this long for a failing store may have made them miss. */
+#define OUTAGE_HARMFUL_NS NS_PER_S
+
+static const struct stall_clocks *stall_clocks;
 
 /* Of the sandbox's cgroups; opened by the first usage_read. */
 static int memory_fd = -1, limit_hits_fd = -1, cpu_fd = -1, cpu_pressure_fd = -1;
@@ -44,12 +48,29 @@ uint64_t usage_statistic(int fd, const char *label) {
     return text_statistic(take(&snapshot, fd), label);
 }
 
+static uint64_t stall_us(int fd, const char *kind) {
+    struct snapshot snapshot;
+    const char *line = strstr(take(&snapshot, fd), kind);
+    const char *total = line ? strstr(line, "total=") : NULL;
+    return total ? text_statistic(total, "total=") : 0;
+}
+
 /* The time during which none of a cgroup's tasks could run. */
 static uint64_t full_stall_us(int fd) {
-    struct snapshot snapshot;
-    const char *full = strstr(take(&snapshot, fd), "full ");
-    const char *total = full ? strstr(full, "total=") : NULL;
-    return total ? text_statistic(total, "total=") : 0;
+    return stall_us(fd, "full ");
+}
+
+/* The time during which any of a leaf's tasks waited for a page or a disk. */
+static uint64_t io_stall_us(const struct leaf *leaf) {
+    return stall_us(leaf->io_pressure_fd, "some ");
+}
+
+void usage_prepare(const struct stall_clocks *stalls) {
+    stall_clocks = stalls;
+}
+
+bool usage_store_is_failing(void) {
+    return stall_clocks->failing & 1; /* the clock runs */
 }
 
 bool usage_is_cgroup_v1(void) {
@@ -92,11 +113,14 @@ static void read_essentials(struct usage *out, const struct leaf *leaf) {
         .own_ooms = text_statistic(memory.text, "oom "),
         .limit_hits = text_statistic(memory.text, "max "),
     };
+    out->fetching_ns = stall_clock_ns(&stall_clocks->fetching, out->at_ns);
+    out->failing_ns = stall_clock_ns(&stall_clocks->failing, out->at_ns);
 }
 
 void usage_read(struct usage *out, const struct leaf *leaf) {
     open_counters();
     read_essentials(out, leaf);
+    out->io_stall_us = io_stall_us(leaf);
     out->sandbox_cpu_stall_us = full_stall_us(cpu_pressure_fd);
     if (usage_is_cgroup_v1()) out->limit_hits = usage_statistic(limit_hits_fd, "");
 }
@@ -156,6 +180,28 @@ static uint64_t node_stall_us(const struct usage *before, const struct usage *af
     return (cpu > throttled ? cpu - throttled : 0) + (memory > 0 && !reached_own_limit(before, after) ? memory : 0);
 }
 
+/* Why a command waited, in nanoseconds. */
+struct waits {
+    uint64_t node, reader, store;
+    uint64_t outage; /* the part of `store` during which it was failing */
+};
+
+/* A reading can be a little ahead of a later one, if the pager stopped the clock just as it was taken. */
+static uint64_t advance(uint64_t before, uint64_t after) {
+    return after > before ? after - before : 0;
+}
+
+/* The kernel knows that a command waited for I/O, and the pager that someone waited for the store. Neither knows both,
+ * so the shorter time counts. */
+static void measure_store_waits(struct waits *waits, const struct usage *before, const struct usage *after,
+                                const struct leaf *leaf) {
+    uint64_t fetching_ns = advance(before->fetching_ns, after->fetching_ns);
+    if (fetching_ns == 0) return;
+    uint64_t io_ns = advance(before->io_stall_us, io_stall_us(leaf)) * NS_PER_US;
+    waits->store = smaller(io_ns, fetching_ns);
+    waits->outage = smaller(io_ns, advance(before->failing_ns, after->failing_ns));
+}
+
 static bool disk_is_full(void) {
     struct statfs disk;
     if (statfs("/", &disk) < 0) return false;
@@ -164,14 +210,22 @@ static bool disk_is_full(void) {
            disk.f_ffree < smaller(DISK_LOW_INODES, disk.f_files / 100 * DISK_LOW_PERCENT);
 }
 
-static const char *platform_fault(const struct wire_result *result, bool node_killed, uint64_t held_back_ns) {
+static const char *longest_wait(const struct waits *waits) {
+    if (waits->store > waits->node && waits->store > waits->reader)
+        return "the image store was slow or failing: the command waited for its files for much of its time";
+    if (waits->reader > waits->node)
+        return "the command's output was not being read: it waited for the daemon, the network or the client";
+    return "the node was too busy: the command waited for it for more than half of its time";
+}
+
+static const char *platform_fault(const struct wire_result *result, bool node_killed, const struct waits *waits) {
     /* Even with status 0: a test runner may well survive the loss of a worker, and report something else. */
     if (node_killed) return "the node ran out of memory while the sandbox was below its limit";
-    if (result->cause == EXEC_TIMEOUT && result->stalled_ns > result->wall_ns / 2)
-        return held_back_ns > result->stalled_ns / 2
-                   ? "the command's output was not being read: it waited for the daemon, the network or the client"
-                   : "the node was too busy: the command waited for it for more than half of its time";
-    return result->exit_code != 0 && disk_is_full() ? "the node's disk is full, or nearly" : NULL;
+    if (result->cause == EXEC_TIMEOUT && result->stalled_ns > result->wall_ns / 2) return longest_wait(waits);
+    if (result->exit_code == 0) return NULL;
+    if (waits->outage > OUTAGE_HARMFUL_NS)
+        return "the image store was failing: the command waited for its files for more than a second";
+    return disk_is_full() ? "the node's disk is full, or nearly" : NULL;
 }
 
 const char *usage_judge(struct wire_result *result, const struct usage *before, const struct leaf *leaf,
@@ -179,7 +233,9 @@ const char *usage_judge(struct wire_result *result, const struct usage *before, 
     struct usage after;
     read_essentials(&after, leaf);
     result->cpu_ns = (after.cpu_us - before->cpu_us) * NS_PER_US;
-    result->stalled_ns = smaller(node_stall_us(before, &after) * NS_PER_US + held_back_ns, result->wall_ns);
+    struct waits waits = {.node = node_stall_us(before, &after) * NS_PER_US, .reader = held_back_ns};
+    measure_store_waits(&waits, before, &after, leaf);
+    result->stalled_ns = smaller(waits.node + waits.reader + waits.store, result->wall_ns);
     result->oom_kills = (uint32_t)(after.oom_kills - before->oom_kills);
     if (result->blame != BLAME_WORKLOAD) return NULL;
 
@@ -188,7 +244,7 @@ const char *usage_judge(struct wire_result *result, const struct usage *before, 
         result->cause = EXEC_OUT_OF_MEMORY;
         result->signal = SIGKILL;
     }
-    const char *reason = platform_fault(result, node_killed_for_memory(before, &after), held_back_ns);
+    const char *reason = platform_fault(result, node_killed_for_memory(before, &after), &waits);
     if (reason) result->blame = BLAME_PLATFORM;
     return reason;
 }

@@ -3,12 +3,18 @@
 
 #include "agent/leaf.h"
 #include "base/protocol.h"
+#include "base/stall_clock.h"
 
 struct usage {
-    uint64_t at_ns, cpu_us, cpu_stall_us, memory_stall_us;                        /* of one leaf */
+    uint64_t at_ns, cpu_us, cpu_stall_us, memory_stall_us, io_stall_us;           /* of one leaf */
     uint64_t sandbox_cpu_stall_us, throttled_us, oom_kills, own_ooms, limit_hits; /* of the whole sandbox */
+    uint64_t fetching_ns, failing_ns;                                             /* of the node */
 };
 
+/* Call once. */
+void usage_prepare(const struct stall_clocks *stalls);
+/* Whether any read of an image on the node is waiting for a store that is failing or slow. */
+bool usage_store_is_failing(void);
 bool usage_is_cgroup_v1(void);
 /* Whether the sandbox is far enough below its memory limit for an exec with the longest arguments. */
 bool usage_has_room_to_exec(void);
@@ -16,7 +22,8 @@ bool usage_has_room_to_exec(void);
 bool usage_at_process_limit(void);
 void usage_read(struct usage *out, const struct leaf *leaf);
 /* The kernel averages stalls over the processors that a cgroup has used since they were last read, so a process that
- * has moved between two seems to have waited half as long. Reading them often keeps the totals true. */
+ * has moved between two seems to have waited half as long. Reading them often keeps the totals true, those for
+ * memory and I/O too: the kernel sums all of a cgroup's stalls when any is read. */
 void usage_sample(const struct leaf *leaf);
 
 /* Completes a result whose cause and status are set, with what has changed since `before` and the time for which the

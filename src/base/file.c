@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "base/random.h"
+#include "base/text.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -18,6 +19,11 @@ ssize_t file_read(char *text, size_t size, int dir_fd, const char *path, dsec_er
     if ((size_t)length == size) return error_set(err, -EFBIG, "%s is longer than %zu bytes", path, size - 1);
     text[length] = '\0';
     return length;
+}
+
+uint64_t file_read_number(const char *path, uint64_t otherwise) {
+    char text[32];
+    return file_read(text, sizeof text, AT_FDCWD, path, NULL) > 0 ? text_statistic(text, "") : otherwise;
 }
 
 int file_set(int dir_fd, const char *path, const char *text, dsec_error *err) {

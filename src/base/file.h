@@ -5,10 +5,14 @@
 
 #include <dirent.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 /* Reads a file of fewer than `size` bytes and adds a NUL. Returns its length; -EFBIG if it does not fit. */
 ssize_t file_read(char *text, size_t size, int dir_fd, const char *path, dsec_error *err);
+
+/* The number in a kernel file such as /proc/sys/kernel/pid_max, or `otherwise` if it cannot be read. */
+uint64_t file_read_number(const char *path, uint64_t otherwise);
 
 /* One write to a file that exists, as the kernel's control files want it. */
 int file_set(int dir_fd, const char *path, const char *text, dsec_error *err);

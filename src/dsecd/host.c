@@ -15,6 +15,7 @@
 #include <sys/param.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -25,6 +26,7 @@ enum {
     SPARES_DERIVED_MAX = 2048,
     WORKERS_MAX = 64,
 };
+#define CACHE_DERIVED_MAX (UINT64_C(256) << 30)
 
 static int check_kernel(dsec_error *err) {
     struct utsname host;
@@ -96,10 +98,18 @@ uint32_t host_size_workers(void) {
     /* Each spends most of its time waiting for the launcher's child, the agent or RCU. */
     int workers = MIN(4 * cores, WORKERS_MAX);
     char threads[16];
-    snprintf(threads, sizeof threads, "%d",
-             2 * workers + workers / 4 + 3); /* starts, teardowns, spares; records, images */
+    /* Starts, teardowns and spares; then records, the search for stuck sandboxes, and images. */
+    snprintf(threads, sizeof threads, "%d", 2 * workers + workers / 4 + 4);
     setenv("UV_THREADPOOL_SIZE", threads, 1);
     return (uint32_t)workers;
+}
+
+int host_fit_cache(uint64_t *out, uint64_t wanted, int state_fd, dsec_error *err) {
+    struct statvfs disk;
+    if (fstatvfs(state_fd, &disk) < 0) return error_errno(err, "find the size of the state directory's disk");
+    uint64_t quarter = (uint64_t)disk.f_blocks * disk.f_frsize / 4;
+    *out = wanted ? wanted : MAX(MIN(quarter, CACHE_DERIVED_MAX), CACHE_BYTES_MIN);
+    return 0;
 }
 
 int host_program_dir(char out[PATH_MAX], dsec_error *err) {

@@ -14,4 +14,6 @@ int host_fit_sandboxes(uint32_t *out, uint64_t wanted, dsec_error *err);
 int host_fit_spares(uint32_t *out, uint64_t wanted, dsec_error *err);
 /* Sizes libuv's thread pool, and returns how many sandboxes should start at once. */
 uint32_t host_size_workers(void);
+/* The size of the images' disk cache. 0 asks for the default. */
+int host_fit_cache(uint64_t *out, uint64_t wanted, int state_fd, dsec_error *err);
 int host_program_dir(char out[PATH_MAX], dsec_error *err);

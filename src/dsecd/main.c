@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "dsecd/host.h"
 #include "dsecd/listeners.h"
+#include "dsecd/pager_home.h"
 #include "front/front.h"
 #include "node/node.h"
 
@@ -62,8 +63,8 @@ static int serve(struct daemon *daemon, const struct options *options, const str
     return code;
 }
 
-static int run_node(struct node_options *node, const struct options *options, const struct state_dir *state,
-                    dsec_error *err) {
+static int run_node(bool *in_use, struct node_options *node, const struct options *options,
+                    const struct state_dir *state, dsec_error *err) {
     uv_loop_t loop;
     int code = uv_loop_init(&loop);
     if (code < 0) return error_set(err, code, "start the event loop: %s", uv_strerror(code));
@@ -71,6 +72,7 @@ static int run_node(struct node_options *node, const struct options *options, co
     code = node_open(&daemon.front.node, &loop, node, err);
     if (code == 0) {
         code = serve(&daemon, options, state, err);
+        *in_use = node_is_in_use(daemon.front.node);
         node_close(daemon.front.node);
     }
     int still_open = uv_loop_close(&loop);
@@ -78,21 +80,50 @@ static int run_node(struct node_options *node, const struct options *options, co
     return code;
 }
 
+static const char *or_empty(const char *text) {
+    return text ? text : "";
+}
+
+static int run_with_images(struct node_options *node, struct backend_host *host, struct cgroup_root *cgroups,
+                           const struct options *options, const struct state_dir *state, dsec_error *err) {
+    struct images_options images = {.state_dir = state->path,
+                                    .program_dir = host->program_dir,
+                                    .node_id = state->node_id,
+                                    .store_url = options->store,
+                                    .patience_ms = options->store_patience_s * 1000,
+                                    .keep_mounted_ms = options->keep_mounted_s * 1000,
+                                    .registries = {.mirrors = or_empty(options->registry_mirrors),
+                                                   .insecure = or_empty(options->insecure_registries),
+                                                   .auth_file = or_empty(options->registry_auth)},
+                                    .pulls_on_create = options->pull_on_create,
+                                    .home = pager_home_in(cgroups)};
+    if (registry_options_check(&images.registries, err) < 0 ||
+        host_fit_cache(&images.cache_bytes, options->cache_bytes, state->fd, err) < 0 ||
+        images_open(&host->images, &images, err) < 0)
+        return error_code(err);
+    bool in_use = true; /* a node that fails to open may not have found all that is running */
+    int code = run_node(&in_use, node, options, state, err);
+    images_close(host->images, in_use);
+    return code;
+}
+
 static int run_in(const struct state_dir *state, const struct options *options, dsec_error *err) {
     char program_dir[PATH_MAX];
-    struct backend_host host = {state->path, program_dir, state->node_id, state->fd};
+    struct cgroup_root cgroups;
+    struct backend_host host = {state->path, program_dir, state->node_id, state->fd, .cgroups = &cgroups};
     struct node_options node = {.host = &host, .backends = backends, .keep_ended_ms = options->keep_ended_s * 1000};
     if (options->purge) {
         remove_runtime_files(state);
-        return node_purge(&node, err);
+        return cgroup_root_purge(state->fd, err) < 0 ? error_code(err) : node_purge(&node, err);
     }
     node.workers = host_size_workers();
     if (host_program_dir(program_dir, err) < 0 ||
         host_fit_sandboxes(&node.max_sandboxes, options->max_sandboxes, err) < 0 ||
-        host_fit_spares(&node.spares, options->spares, err) < 0 || images_open(&host.images, state->path, err) < 0)
+        host_fit_spares(&node.spares, options->spares, err) < 0 ||
+        cgroup_root_open(&cgroups, state->fd, state->node_id, err) < 0)
         return error_code(err);
-    int code = run_node(&node, options, state, err);
-    images_close(host.images);
+    int code = run_with_images(&node, &host, &cgroups, options, state, err);
+    cgroup_root_close(&cgroups);
     return code;
 }
 

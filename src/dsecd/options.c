@@ -4,14 +4,17 @@
 #include "base/memory.h"
 #include "base/text.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <ini.h>
 #include <inttypes.h>
+#include <pwd.h>
 #include <string.h>
+#include <unistd.h>
 
 #define CONFIG_MAX (64 * KIB)
 
-enum kind { TEXT, NUMBER, SWITCH };
+enum kind { TEXT, NUMBER, SIZE, ON_OFF, SWITCH };
 
 static const struct setting {
     const char *name, *value_name;
@@ -31,6 +34,23 @@ static const struct setting {
      "sandboxes to keep prepared for bursts (as many as fit in 1% of memory)", 0, 4096},
     {"keep-ended", "SECONDS", NUMBER, offsetof(struct options, keep_ended_s),
      "how long an ended sandbox can be inspected (3600)", 0, 30 * 24 * 3600},
+    {"store", "URL", TEXT, offsetof(struct options, store),
+     "where images are: dir:PATH, 3fs:PATH or s3://BUCKET/PREFIX (in DIR)"},
+    {"cache-size", "SIZE", SIZE, offsetof(struct options, cache_bytes),
+     "of the disk cache for --store, as in 500M or 2T (a quarter of the disk, at most 256G)", CACHE_BYTES_MIN,
+     UINT64_C(1024) << 40},
+    {"store-patience", "SECONDS", NUMBER, offsetof(struct options, store_patience_s),
+     "how long to wait for a store that is failing (60)", 1, 24 * 3600},
+    {"keep-mounted", "SECONDS", NUMBER, offsetof(struct options, keep_mounted_s),
+     "how long an unused layer stays mounted (300)", 0, 30 * 24 * 3600},
+    {"registry-mirror", "LIST", TEXT, offsetof(struct options, registry_mirrors),
+     "[REGISTRY=]URL,... to try first; REGISTRY is Docker Hub unless given"},
+    {"insecure-registry", "LIST", TEXT, offsetof(struct options, insecure_registries),
+     "HOST,... that may use plain HTTP, besides loopback ones"},
+    {"registry-auth", "FILE", TEXT, offsetof(struct options, registry_auth),
+     "Docker's credentials ($DOCKER_CONFIG/config.json or ~/.docker/config.json)"},
+    {"pull-on-create", "on|off", ON_OFF, offsetof(struct options, pull_on_create),
+     "pull a registry reference that a create names and the store lacks (on)"},
     {"config", "FILE", TEXT, offsetof(struct options, config), "read the settings above from NAME = VALUE lines"},
     {"purge", "", SWITCH, offsetof(struct options, purge),
      "end a stopped daemon's sandboxes and clean up; keeps images"},
@@ -39,8 +59,8 @@ static const struct setting {
 };
 
 /* Reserved, so that a script written for a later version is told why it fails. */
-static const char *const unsupported[] = {"http",        "store", "gossip",     "join",
-                                          "cluster-key", "etcd",  "front-only", "run-code-image"};
+static const char *const unsupported[] = {"http", "gossip",     "join",          "cluster-key",
+                                          "etcd", "front-only", "run-code-image"};
 
 void options_print_help(FILE *to) {
     fputs("Usage: dsecd [flags]\n\nRuns sandboxes on this machine. It needs root, and stays in the foreground.\n"
@@ -59,6 +79,20 @@ static int find_setting(const struct setting **out, const char *name, size_t len
     return error_set(err, -EINVAL, "unknown option --%.*s", (int)length, name);
 }
 
+/* Digits, then perhaps K, M, G or T, which are powers of 1024 however they are written: 2g, 2GB and 2GiB are one size.
+ */
+static bool parse_size(uint64_t *out, const char *text, uint64_t max) {
+    static const char units[] = "KMGT";
+    size_t length = strspn(text, "0123456789");
+    AUTO_FREE char *digits = must_copy(text, length);
+    const char *rest = text + length, *unit = *rest ? strchr(units, toupper((unsigned char)*rest)) : NULL;
+    unsigned shift = unit ? 10 * (unsigned)(unit - units + 1) : 0;
+    if (unit) rest += strcasecmp(rest + 1, "iB") == 0 ? 2 : 1;
+    if ((*rest && strcasecmp(rest, "B") != 0) || !text_to_number(out, digits, max >> shift)) return false;
+    *out <<= shift;
+    return true;
+}
+
 static int assign(struct options *options, const struct setting *s, const char *value, dsec_error *err) {
     void *field = (char *)options + s->offset;
     if (s->kind == SWITCH) {
@@ -69,6 +103,15 @@ static int assign(struct options *options, const struct setting *s, const char *
     if (s->kind == TEXT) {
         free(*(char **)field);
         *(char **)field = must_strdup(value);
+    } else if (s->kind == ON_OFF) {
+        *(bool *)field = strcmp(value, "on") == 0;
+        if (!*(bool *)field && strcmp(value, "off") != 0)
+            return error_set(err, -EINVAL, "--%s: \"%.100s\" is neither on nor off", s->name, value);
+    } else if (s->kind == SIZE) {
+        if (!parse_size(field, value, s->max) || *(uint64_t *)field < s->min)
+            return error_set(err, -EINVAL,
+                             "--%s: \"%.100s\" is not a whole number of K, M, G or T from %" PRIu64 "M to %" PRIu64 "T",
+                             s->name, value, s->min >> 20, s->max >> 40);
     } else if (!text_to_number(field, value, s->max) || *(uint64_t *)field < s->min) {
         return error_set(err, -EINVAL, "--%s: \"%.100s\" is not a whole number from %" PRIu64 " to %" PRIu64, s->name,
                          value, s->min, s->max);
@@ -160,10 +203,46 @@ static int check(const struct options *options, dsec_error *err) {
     return 0;
 }
 
+static char *join(const char *first, const char *second, const char *third) {
+    char *text = must_realloc(NULL, strlen(first) + strlen(second) + strlen(third) + 1);
+    stpcpy(stpcpy(stpcpy(text, first), second), third);
+    return text;
+}
+
+/* The pager and the worker threads have working directories of their own. The path follows `scheme` in the text. */
+static int make_absolute(char **text, const char *scheme, dsec_error *err) {
+    if (!*text || strncmp(*text, scheme, strlen(scheme)) != 0) return 0;
+    const char *path = *text + strlen(scheme);
+    if (!*path || *path == '/') return 0;
+    AUTO_FREE char *cwd = getcwd(NULL, 0);
+    if (!cwd) return error_errno(err, "find the directory that \"%.100s\" is relative to", path);
+    AUTO_FREE char *absolute = join(cwd, strcmp(cwd, "/") == 0 ? "" : "/", path);
+    free(*text);
+    *text = join(scheme, absolute, "");
+    return 0;
+}
+
+static char *default_registry_auth(void) {
+    const char *folder = getenv("DOCKER_CONFIG"), *home = getenv("HOME");
+    if (folder && *folder) return join(folder, "/config.json", "");
+    const struct passwd *account = home && *home ? NULL : getpwuid(geteuid()); /* systemd sets no HOME */
+    if (account) home = account->pw_dir;
+    return home && *home ? join(home, "/.docker/config.json", "") : NULL;
+}
+
 int options_parse(struct options *out, int argc, char *const *argv, dsec_error *err) {
-    *out = (struct options){.state_dir = must_strdup("/var/lib/dsec"), .spares = SPARES_DERIVED, .keep_ended_s = 3600};
+    *out = (struct options){.state_dir = must_strdup("/var/lib/dsec"),
+                            .spares = SPARES_DERIVED,
+                            .keep_ended_s = 3600,
+                            .store_patience_s = 60,
+                            .keep_mounted_s = 300,
+                            .pull_on_create = true};
     if (read_flags(out, argc, argv, err) < 0) return error_code(err);
     if (out->config && (read_config(out, err) < 0 || read_flags(out, argc, argv, err) < 0)) return error_code(err);
+    if (!out->registry_auth) out->registry_auth = default_registry_auth();
+    if (make_absolute(&out->store, "dir:", err) < 0 || make_absolute(&out->store, "3fs:", err) < 0 ||
+        make_absolute(&out->registry_auth, "", err) < 0)
+        return error_code(err);
     return check(out, err);
 }
 

@@ -8,12 +8,18 @@
 #include <stdio.h>
 
 #define SPARES_DERIVED UINT64_MAX
+#define CACHE_BYTES_MIN (UINT64_C(4) << 20)
 
 struct options {
     char *state_dir, *config, *listen, *tls_cert, *tls_key, *socket_owner; /* NULL where not given */
     uint64_t max_sandboxes;                                                /* 0 to derive it */
     uint64_t spares;                                                       /* SPARES_DERIVED unless given */
     uint64_t keep_ended_s;
+    char *store, *registry_mirrors, *insecure_registries; /* NULL where not given; a store's path is absolute */
+    char *registry_auth;                                  /* absolute, or NULL if the daemon has no home */
+    uint64_t cache_bytes;                                 /* 0 to derive it */
+    uint64_t store_patience_s, keep_mounted_s;
+    bool pull_on_create;
     bool purge, help, version;
 };
 

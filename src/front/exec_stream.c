@@ -142,7 +142,9 @@ static void on_ended(struct relay *relay) {
 static const struct relay_ops ops = {sizeof(struct exec_relay), on_request, on_frame, on_ended};
 
 static int check_start(const Dsec__V1__ExecStart *start, dsec_error *err) {
-    if ((start->n_argv > 0) == (start->shell != NULL))
+    if (start->through_entrypoint && start->shell)
+        return error_set(err, -EINVAL, "a shell command cannot go through the image's entrypoint");
+    if (!start->through_entrypoint && (start->n_argv > 0) == (start->shell != NULL))
         return error_set(err, -EINVAL, "an exec needs either a command (argv) or a shell command, and not both");
     if (start->output_limit > OUTPUT_LIMIT_MAX)
         return error_set(err, -EINVAL, "an output limit of %" PRIu64 " bytes is more than 64 MiB", start->output_limit);
@@ -159,6 +161,18 @@ static uint32_t flags_of(const Dsec__V1__ExecStart *start) {
            (start->collect ? EXEC_FLAG_COLLECT : 0);
 }
 
+static int append_argv(struct buffer *tail, const Dsec__V1__ExecStart *start, const struct front *front,
+                       dsec_error *err) {
+    struct words argv = {start->argv, start->n_argv};
+    if (!start->through_entrypoint) {
+        words_append(tail, argv);
+        return 0;
+    }
+    struct sandbox *sandbox;
+    if (node_find(&sandbox, front->node, start->sandbox_id, err) < 0) return error_code(err);
+    return sandbox_append_through_entrypoint(tail, sandbox, argv, (struct words){start->env, start->n_env}, err);
+}
+
 static int start_exec(struct rpc_call *call, const Dsec__V1__ExecStart *start, void *front, dsec_error *err) {
     struct wire_exec request = {.timeout_ms = start->timeout_ms,
                                 .output_limit = start->output_limit ? start->output_limit : OUTPUT_LIMIT_DEFAULT,
@@ -172,7 +186,7 @@ static int start_exec(struct rpc_call *call, const Dsec__V1__ExecStart *start, v
     frame_add_text(&tail, start->user);
     frame_add_text(&tail, start->cwd);
     words_append(&tail, (struct words){start->env, start->n_env});
-    words_append(&tail, (struct words){start->argv, start->n_argv});
+    if (append_argv(&tail, start, front, err) < 0) return error_code(err);
     if (start->shell) {
         frame_add_text(&tail, shell);
         words_append(&tail, (struct words){&start->shell->text, 1});

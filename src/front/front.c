@@ -6,10 +6,25 @@
 #include <grpc/health/v1/health.pb-c.h>
 #include <string.h>
 
+static Dsec__V1__ImageTraffic traffic_of(struct images *images) {
+    struct images_stats stats;
+    images_read_stats(&stats, images);
+    Dsec__V1__ImageTraffic traffic = DSEC__V1__IMAGE_TRAFFIC__INIT;
+    traffic.fetched_bytes = stats.pager.fetched_bytes;
+    traffic.touched_bytes = stats.pager.touched_bytes;
+    traffic.cache_written_bytes = stats.pager.cache_written_bytes;
+    traffic.cache_bytes = stats.pager.cache_bytes;
+    traffic.mounted_layers = stats.mounted_layers;
+    return traffic;
+}
+
 static void list_nodes(struct rpc_call *call, const void *request, void *context) {
     (void)request;
+    const struct front *front = context;
     Dsec__V1__Node node, *nodes[] = {&node};
-    node_describe(&node, ((struct front *)context)->node);
+    node_describe(&node, front->node);
+    Dsec__V1__ImageTraffic traffic = traffic_of(front->images);
+    node.images = &traffic;
     Dsec__V1__ListNodesResponse response = DSEC__V1__LIST_NODES_RESPONSE__INIT;
     response.nodes = nodes;
     response.n_nodes = 1;

@@ -163,7 +163,7 @@ static int prepare_agent(struct child *c, dsec_error *err) {
     signal(SIGCHLD, SIG_DFL);
     umask(022);
     strncpy(plan->title, AGENT_NAME, strlen(plan->title));
-    return agent_prepare(plan->key, err);
+    return agent_prepare(plan->key, plan->stalls, err);
 }
 
 /* Until the daemon connects, having put the root on top of ours, this is no sandbox and dies with the launcher.

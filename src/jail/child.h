@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/stall_clock.h"
 #include "jail/launch.h"
 
 #include <stddef.h>
@@ -11,6 +12,7 @@ struct child_plan {
     uint64_t key;
     char *title; /* argv[0], which is what ps shows */
     int null_fd, sysfs_network_fd;
+    const struct stall_clocks *stalls;
 
     struct launch_request request;
     const int *fds;

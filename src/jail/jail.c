@@ -22,6 +22,7 @@ enum { PATIENCE_MS = 120000 };
 
 struct jail {
     char launcher_path[PATH_MAX];
+    int stalls_fd;
     int (*place)(void *context, pid_t launcher, dsec_error *err);
     void *context;
     pthread_mutex_t lock;
@@ -54,16 +55,17 @@ static int start_launcher(struct jail *jail, dsec_error *err) {
     char *const argv[] = {jail->launcher_path, NULL};
     int code = jail->launcher = process_start(&jail->control_fd, argv, SOCK_SEQPACKET, err);
     if (code > 0) code = jail->place(jail->context, jail->launcher, err);
+    if (code == 0 && fd_send(jail->control_fd, "", 1, &jail->stalls_fd, 1) < 0) code = error_errno(err, "reach it");
     if (code == 0) code = receive_report(NULL, jail->control_fd, err);
     if (code > 0) return 0;
     stop_launcher(jail);
     return code < 0 ? error_wrap(err, "start the launcher") : error_set(err, -EIO, "the launcher died as it started");
 }
 
-int jail_open(struct jail **out, const char *program_dir, int (*place)(void *context, pid_t launcher, dsec_error *err),
-              void *context, dsec_error *err) {
+int jail_open(struct jail **out, const char *program_dir, int stalls_fd,
+              int (*place)(void *context, pid_t launcher, dsec_error *err), void *context, dsec_error *err) {
     struct jail *jail = must_new(struct jail);
-    *jail = (struct jail){.place = place, .context = context, .control_fd = -1};
+    *jail = (struct jail){.stalls_fd = stalls_fd, .place = place, .context = context, .control_fd = -1};
     snprintf(jail->launcher_path, PATH_MAX, "%s/dsec-launcher", program_dir);
     pthread_mutex_init(&jail->lock, NULL);
     if (start_launcher(jail, err) < 0) {

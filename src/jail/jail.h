@@ -17,9 +17,9 @@ struct jail_plan {
 };
 
 /* `program_dir` holds dsec-launcher. `place` is called for each new launcher before it does any work;
- * agents inherit the cgroups that it puts it in. */
-int jail_open(struct jail **out, const char *program_dir, int (*place)(void *context, pid_t launcher, dsec_error *err),
-              void *context, dsec_error *err);
+ * agents inherit the cgroups that it puts it in. `stalls_fd`, of base/stall_clock.h, is borrowed until jail_close. */
+int jail_open(struct jail **out, const char *program_dir, int stalls_fd,
+              int (*place)(void *context, pid_t launcher, dsec_error *err), void *context, dsec_error *err);
 void jail_close(struct jail *jail);
 
 /* Makes everything but the root. `out` gets the waiting process's directory in /proc, through which it can be

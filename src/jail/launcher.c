@@ -12,6 +12,7 @@
 #include <malloc.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -38,7 +39,22 @@ static int enter_bare_root(struct child_plan *plan, dsec_error *err) {
     return 0;
 }
 
+/* Every clone inherits the mapping, so no agent needs a descriptor of the state directory's. */
+static int map_stall_clocks(struct child_plan *plan, dsec_error *err) {
+    int fds[FD_PASS_MAX];
+    size_t count = 0;
+    if (fd_receive(CONTROL_FD, &(char){0}, 1, fds, &count) <= 0 || count != 1)
+        return error_set(err, -EIO, "the daemon sent no stall clocks");
+    AUTO_FD int fd = fds[0];
+    struct stat file;
+    if (fstat(fd, &file) < 0 || (size_t)file.st_size < sizeof *plan->stalls)
+        return error_set(err, -EIO, "the file " STALL_CLOCKS_FILE " is too short");
+    plan->stalls = mmap(NULL, sizeof *plan->stalls, PROT_READ, MAP_SHARED, fd, 0);
+    return plan->stalls == MAP_FAILED ? error_errno(err, "map " STALL_CLOCKS_FILE) : 0;
+}
+
 static int set_up(struct child_plan *plan, dsec_error *err) {
+    if (map_stall_clocks(plan, err) < 0) return error_code(err);
     random_bytes(&plan->key, sizeof plan->key);
     /* A crash inside is routine, and should not fill the disk. A workload may raise this again. */
     struct rlimit core;

@@ -86,7 +86,7 @@ int creation_new(struct creation **out, struct node *node, const Dsec__V1__Creat
         if (!s) {
             s = make_sandbox(node, spec);
             if (key) key_bind(key, i, s);
-            start_enqueue(s);
+            stacking_begin(s);
         }
         sandbox_watch(&c->watchers[i], s, on_change, c);
     }

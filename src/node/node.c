@@ -80,6 +80,8 @@ int node_open(struct node **out, uv_loop_t *loop, const struct node_options *opt
     uv_timer_init(loop, &node->forget_timer);
     uv_unref((uv_handle_t *)&node->forget_timer);
     node->forget_timer.data = node;
+    node->stacking = stacking_new(node);
+    node->overdue = overdue_new(node);
     if (open_parts(node, err) < 0) {
         node_close(node);
         return error_code(err);
@@ -91,13 +93,25 @@ int node_open(struct node **out, uv_loop_t *loop, const struct node_options *opt
 
 void node_quiesce(struct node *node) {
     node->quiescent = true;
+    images_interrupt(node->options.host->images);
     start_more(node);
 }
 
+bool node_is_in_use(const struct node *node) {
+    const struct sandbox *s = node->sandboxes;
+    while (s && !s->has_instance) s = s->hh.next;
+    return s != NULL;
+}
+
 void node_close(struct node *node) {
+    /* First, or the layers of sandboxes that go on running would be let go as their stacks are released. */
+    if (!node->quiescent) images_interrupt(node->options.host->images);
+    overdue_close(node->overdue);
+    stacking_close(node->stacking);
     struct sandbox *s, *next;
     HASH_ITER (hh, node->sandboxes, s, next) {
         link_close(s->link);
+        sandbox_release_images(s);
         node_forget(s);
     }
     uv_close((uv_handle_t *)&node->forget_timer, NULL);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/backend.h"
+#include "node/command_rules.h"
 #include "node/lifecycle.h"
 #include "node/link.h"
 #include "node/state_dir.h"
@@ -22,9 +23,13 @@ struct node_options {
 
 /* Blocks while it adopts the sandboxes that are still running and clears away the rest. */
 int node_open(struct node **out, uv_loop_t *loop, const struct node_options *options, dsec_error *err);
-/* Starts no more sandboxes. The node keeps the loop alive only while it has work on other threads. */
+/* Starts no more sandboxes, and interrupts the images. The node keeps the loop alive only while it has work on other
+ * threads. */
 void node_quiesce(struct node *node);
-/* Once the loop has run dry. Sandboxes go on running. This runs the loop to close its handles. */
+/* Whether closing it now would leave any sandbox running. */
+bool node_is_in_use(const struct node *node);
+/* Once the loop has run dry. Sandboxes go on running. This releases their stacks, and runs the loop to close its
+ * handles. */
 void node_close(struct node *node);
 int node_purge(const struct node_options *options, dsec_error *err);
 
@@ -47,6 +52,11 @@ void sandbox_describe(Dsec__V1__Sandbox *out, const struct sandbox *sandbox);
 const Dsec__V1__Ending *sandbox_ending(const struct sandbox *sandbox);
 /* Fills in -ESHUTDOWN, with the ending in words. */
 int sandbox_ended_error(const struct sandbox *sandbox, dsec_error *err);
+
+/* Appends an exec's `argv` behind the image's entrypoint, as image_command_append does. For a sandbox that is not
+ * running it does nothing, and leaves the refusal to sandbox_open_channel. */
+int sandbox_append_through_entrypoint(struct buffer *tail, const struct sandbox *sandbox, struct words argv,
+                                      struct words env, dsec_error *err);
 
 /* Does nothing to one that is already ending. Never calls back before it returns. */
 void sandbox_kill(struct sandbox *sandbox);

@@ -1,6 +1,7 @@
 /* What the node's own files share. */
 #pragma once
 
+#include "node/image_command.h"
 #include "node/node.h"
 #include "node/records.h"
 #include "node/refill.h"
@@ -41,6 +42,13 @@ struct sandbox {
     struct key *key;
     uint32_t key_index;
 
+    struct stack_job *stack_job; /* while it waits for its stack */
+    bool joined_late;            /* that job had started before the sandbox was asked for */
+    /* Until its instance is destroyed. One that was adopted has no stack unless it has paged layers. */
+    const struct image_stack *stack;
+    struct image_command image_command;
+    struct buffer main_request; /* the tail of its EXEC, until that is sent */
+
     struct node_backend *backend;
     struct instance instance;
     struct link *link;
@@ -54,7 +62,7 @@ struct sandbox {
 
     struct sandbox_watcher *watchers;
     UT_hash_handle hh;                       /* by id, in order of creation */
-    struct sandbox *queue_prev, *queue_next; /* waiting to start, or to be destroyed */
+    struct sandbox *queue_prev, *queue_next; /* waiting for its stack, to start, or to be destroyed */
     struct sandbox *ended_prev, *ended_next;
 };
 
@@ -66,6 +74,8 @@ struct node {
     const char *backend_names[BACKENDS_MAX];
     size_t backend_count;
     struct records *records;
+    struct stacking *stacking;
+    struct overdue *overdue;
     bool quiescent;
 
     struct sandbox *sandboxes;
@@ -97,6 +107,22 @@ void sandbox_record(struct sandbox *sandbox, void (*done)(void *context, const d
 void sandbox_set_ending(struct sandbox *sandbox, const Dsec__V1__Ending *ending);
 void sandbox_connect(struct sandbox *sandbox);
 void sandbox_arm_lifetime(struct sandbox *sandbox);
+void sandbox_release_images(struct sandbox *sandbox);
+
+/* stacking.c */
+struct stacking *stacking_new(struct node *node);
+/* Once the loop has run dry. It must run once more. */
+void stacking_close(struct stacking *stacking);
+/* Gets a new sandbox its stack and queues it to start, or fails its start. Never calls back before it returns. */
+void stacking_begin(struct sandbox *sandbox);
+void stacking_leave(struct sandbox *sandbox);
+
+/* overdue.c */
+struct overdue *overdue_new(struct node *node);
+/* Once the loop has run dry and the images have been interrupted. It must run once more. */
+void overdue_close(struct overdue *overdue);
+/* For images_start, with a struct overdue. Runs on any thread. */
+void overdue_report(void *context, const struct digest *layer, const char *reason);
 
 /* start.c */
 void start_enqueue(struct sandbox *sandbox);
@@ -107,6 +133,8 @@ void start_withdraw(struct sandbox *sandbox, enum sandbox_state was);
 /* stop.c */
 void sandbox_stop(struct sandbox *sandbox, Dsec__V1__SandboxCause cause, Dsec__V1__Blame blame, const char *detail);
 void sandbox_fail_start(struct sandbox *sandbox, const dsec_error *failure);
+/* Ends it as a fault of the platform, or fails its start. */
+void sandbox_fault(struct sandbox *sandbox, const char *reason);
 /* Goes on with a stop that was waiting for the backend's start. */
 void stop_continue(struct sandbox *sandbox);
 void stop_on_link_broken(struct sandbox *sandbox, const char *reason);

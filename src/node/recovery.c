@@ -20,6 +20,17 @@ static void end_unseen(struct sandbox *s, Dsec__V1__SandboxCause cause, const ch
     sandbox_set_ending(s, &ending);
 }
 
+static int adopt_images(struct sandbox *s, const Dsec__Internal__Record *record, dsec_error *err) {
+    image_command_init(&s->image_command, (struct oci_words){record->entrypoint, record->n_entrypoint},
+                       (struct oci_words){record->cmd, record->n_cmd});
+    struct digest paged[STACK_LAYERS_MAX];
+    size_t count = record->n_paged_layers;
+    for (size_t i = 0; i < count; i++)
+        if (i == COUNT_OF(paged) || !digest_parse_hex(&paged[i], record->paged_layers[i]))
+            return error_set(err, -EBADMSG, "its record is damaged; `dsecd --purge` starts afresh");
+    return count == 0 ? 0 : images_adopt(&s->stack, s->node->options.host->images, paged, count, err);
+}
+
 static int adopt(struct sandbox *s, const Dsec__Internal__Record *record, dsec_error *err) {
     if (strcmp(record->boot_id, s->node->boot_id) != 0) {
         end_unseen(s, DSEC__V1__SANDBOX_CAUSE__SANDBOX_CAUSE_NODE_LOST, "the machine was restarted");
@@ -27,7 +38,9 @@ static int adopt(struct sandbox *s, const Dsec__Internal__Record *record, dsec_e
     }
     if (!s->backend) return error_set(err, -ENOTSUP, "this version has no backend named \"%s\"", s->spec->backend);
     s->instance.handle = record->backend_handle;
-    int code = s->backend->ops->adopt(s->backend->state, &s->instance, err);
+    /* Images go first. If reads of them may have failed, no result that the agent holds can be believed. */
+    int code = adopt_images(s, record, err);
+    if (code == 0) code = s->backend->ops->adopt(s->backend->state, &s->instance, err);
     s->has_instance = code == 0;
     if (code == -ESRCH) end_unseen(s, DSEC__V1__SANDBOX_CAUSE__SANDBOX_CAUSE_PLATFORM_FAULT, err->message);
     return code == -ESRCH ? 0 : code;
@@ -100,7 +113,7 @@ static void await_agent(struct sandbox *s) {
 static void resume(struct sandbox *s) {
     sandbox_connect(s);
     if (s->state != SANDBOX_RUNNING) return;
-    if (s->spec->n_argv > 0)
+    if (spec_has_main_command(s->spec))
         await_agent(s);
     else
         sandbox_arm_lifetime(s);
@@ -114,6 +127,7 @@ static void settle(struct node *node) {
             resume(s);
             continue;
         }
+        sandbox_release_images(s);
         sandbox_apply(s, EVENT_STOP);
         sandbox_apply(s, EVENT_GONE);
         if (!s->ending_recorded) sandbox_record(s, NULL, NULL);
@@ -129,6 +143,7 @@ int node_recover(struct node *node, dsec_error *err) {
     if (records_load(node->records, restore, &recovery, err) < 0) return error_code(err);
     /* Clearing away would end a sandbox that is alive but could not be reached, say for lack of descriptors. */
     if (recovery.failure.code) return error_set(err, recovery.failure.code, "%s", recovery.failure.message);
+    images_start(node->options.host->images, overdue_report, node->overdue);
     for (size_t i = 0; i < node->backend_count; i++)
         if (recover_backend(node, &node->backends[i], err) < 0) return error_code(err);
     settle(node);

@@ -3,7 +3,6 @@
 #include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "node/command_rules.h"
 #include "node/node_private.h"
 #include "node/result.h"
 
@@ -52,6 +51,13 @@ static void on_closed(uv_handle_t *timer) {
 
 void sandbox_unref(struct sandbox *s) {
     if (s && --s->references == 0) uv_close((uv_handle_t *)&s->timer, on_closed);
+}
+
+void sandbox_release_images(struct sandbox *s) {
+    if (s->stack) images_release(s->node->options.host->images, s->stack);
+    s->stack = NULL;
+    image_command_fini(&s->image_command);
+    buffer_fini(&s->main_request);
 }
 
 bool sandbox_apply(struct sandbox *s, enum sandbox_event event) {
@@ -112,6 +118,16 @@ void sandbox_set_ending(struct sandbox *s, const Dsec__V1__Ending *ending) {
     s->ending.main_output.len = ending->main_output.len;
 }
 
+static void record_images(Dsec__Internal__Record *record, char *paged[STACK_LAYERS_MAX], const struct sandbox *s) {
+    record->paged_layers = paged;
+    record->n_paged_layers = s->stack ? s->stack->paged_count : 0;
+    for (size_t i = 0; i < record->n_paged_layers; i++) paged[i] = s->stack->paged[i].hex;
+    record->entrypoint = s->image_command.entrypoint.items;
+    record->n_entrypoint = s->image_command.entrypoint.count;
+    record->cmd = s->image_command.cmd.items;
+    record->n_cmd = s->image_command.cmd.count;
+}
+
 void sandbox_record(struct sandbox *s, void (*done)(void *context, const dsec_error *failure), void *context) {
     if (s->state == SANDBOX_STARTING) s->started_unix_ms = clock_unix_ms();
     Dsec__V1__Sandbox view;
@@ -132,6 +148,8 @@ void sandbox_record(struct sandbox *s, void (*done)(void *context, const dsec_er
         record.index = s->key_index;
         record.count = s->key->count;
     }
+    char *paged[STACK_LAYERS_MAX];
+    if (!ending) record_images(&record, paged, s);
     records_put(s->node->records, &record, done, context);
 }
 
@@ -254,6 +272,12 @@ int sandbox_extend(struct sandbox *s, uint64_t ttl_ms, void (*done)(void *contex
     arm(s, s->spec->idle_ms ? 1 : 0); /* renewing a lifetime is not activity, so the agent is asked again */
     sandbox_record(s, done, context);
     return 0;
+}
+
+int sandbox_append_through_entrypoint(struct buffer *tail, const struct sandbox *s, struct words argv, struct words env,
+                                      dsec_error *err) {
+    if (s->ending.cause || s->state != SANDBOX_RUNNING) return 0;
+    return image_command_append(tail, &s->image_command, argv, env, err);
 }
 
 int sandbox_open_channel(struct sandbox *s, struct channel *channel, struct frame request,

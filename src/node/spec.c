@@ -123,6 +123,10 @@ void spec_digest(uint8_t out[SPEC_DIGEST_SIZE], const Dsec__V1__SandboxSpec *spe
     SHA256(bytes, size, out);
 }
 
+bool spec_has_main_command(const Dsec__V1__SandboxSpec *spec) {
+    return spec->n_argv > 0 || spec->start_image_command;
+}
+
 bool spec_has_label(const Dsec__V1__SandboxSpec *spec, const char *key, const char *value) {
     for (size_t i = 0; i < spec->n_labels; i++)
         if (strcmp(spec->labels[i]->key, key) == 0) return strcmp(spec->labels[i]->value, value) == 0;

@@ -16,4 +16,5 @@ Dsec__V1__SandboxSpec *spec_ref(Dsec__V1__SandboxSpec *spec);
 void spec_unref(Dsec__V1__SandboxSpec *spec);
 /* Of the spec as it was asked for. The order of its labels does not count. */
 void spec_digest(uint8_t out[SPEC_DIGEST_SIZE], const Dsec__V1__SandboxSpec *spec);
+bool spec_has_main_command(const Dsec__V1__SandboxSpec *spec);
 bool spec_has_label(const Dsec__V1__SandboxSpec *spec, const char *key, const char *value);

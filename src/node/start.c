@@ -2,7 +2,6 @@
  * the sandbox goes on record. Only then is anyone told, so a sandbox without a record is one that nobody was given. */
 #include "base/clock.h"
 #include "base/memory.h"
-#include "node/command_rules.h"
 #include "node/fault.h"
 #include "node/node_private.h"
 
@@ -21,41 +20,34 @@ struct start {
     dsec_error failure;
 };
 
-static void describe_defaults(struct buffer *out, const Dsec__V1__SandboxSpec *spec, const struct image *const *images,
-                              size_t count) {
-    const char *user = spec->user, *cwd = spec->cwd;
-    for (size_t i = count; i-- > 0;) {
-        if (!*user) user = images[i]->info.config.user;
-        if (!*cwd) cwd = images[i]->info.config.cwd;
-    }
-    frame_add_text(out, user);
-    frame_add_text(out, cwd);
-    for (size_t i = 0; i < count; i++)
-        for (size_t j = 0; j < images[i]->info.config.env_count; j++)
-            frame_add_text(out, images[i]->info.config.env[j]);
-    words_append(out, (struct words){spec->env, spec->n_env});
+static int describe_defaults(struct buffer *out, const struct sandbox *s, dsec_error *err) {
+    const struct image_config *image = &s->stack->config;
+    frame_add_text(out, *s->spec->user ? s->spec->user : image->user);
+    frame_add_text(out, *s->spec->cwd ? s->spec->cwd : image->cwd);
+    for (size_t i = 0; i < image->env.count; i++) frame_add_text(out, image->env.items[i]);
+    words_append(out, (struct words){s->spec->env, s->spec->n_env});
+    if (buffer_size(out) <= MIB) return 0;
+    return error_set(err, -E2BIG, "the images' environment is too long: the limit is 1 MiB");
+}
+
+/* The tail of EXEC. */
+static int describe_main(struct buffer *out, const struct sandbox *s, dsec_error *err) {
+    frame_add_text(out, "");
+    frame_add_text(out, "");
+    struct words argv = {s->spec->argv, s->spec->n_argv}, env = {s->spec->env, s->spec->n_env};
+    return image_command_append(out, &s->image_command, argv, env, err) < 0 ? error_wrap(err, "start the main command")
+                                                                            : 0;
 }
 
 static void start_instance(uv_work_t *work) {
     struct start *start = CONTAINER_OF(work, struct start, work);
     struct sandbox *s = start->sandbox;
-    struct images *store = s->node->options.host->images;
-    const struct image *images[1 + SPEC_LAYERS_MAX];
-    size_t count = 0;
-    int code = 0;
-    while (code == 0 && count <= s->spec->n_layers) {
-        code =
-            images_acquire(&images[count], store, count ? s->spec->layers[count - 1] : s->spec->image, &start->failure);
-        if (code == 0) count++;
-    }
-    bool image_is_missing = code == -ENOENT;
-    if (code == 0) describe_defaults(&start->defaults, s->spec, images, count);
-    if (buffer_size(&start->defaults) > MIB)
-        code = error_set(&start->failure, -E2BIG, "the images' environment is too long: the limit is 1 MiB");
-    if (code == 0) code = s->backend->ops->start(s->backend->state, &s->instance, images, count, &start->failure);
-    while (count > 0) images_release(store, images[--count]);
-    start->failure.code = code;
-    if (code < 0 && !image_is_missing && code != -E2BIG) fault_of_node(&start->failure);
+    dsec_error *err = &start->failure;
+    int code = describe_defaults(&start->defaults, s, err);
+    if (code == 0 && spec_has_main_command(s->spec)) code = describe_main(&s->main_request, s, err);
+    if (code == 0 && s->backend->ops->start(s->backend->state, &s->instance, s->stack, err) < 0)
+        code = fault_of_node(err);
+    err->code = code;
 }
 
 static void release_place(struct sandbox *s) {
@@ -111,18 +103,15 @@ static void start_main(struct sandbox *s) {
     static const struct channel_events events = {.on_frame = on_main_started, .on_lost = channel_ignore_loss};
     struct wire_exec request = {.output_limit = OUTPUT_LIMIT_DEFAULT,
                                 .flags = EXEC_FLAG_MAIN | EXEC_FLAG_MERGE | EXEC_FLAG_DETACH};
-    AUTO_BUFFER struct buffer tail = {0};
-    frame_add_text(&tail, "");
-    frame_add_text(&tail, "");
-    words_append(&tail, (struct words){s->spec->argv, s->spec->n_argv});
-    channel_open(&s->control, s->link, (struct frame){.type = FRAME_EXEC, FRAME_FIXED(request), FRAME_TAIL(&tail)},
-                 &events);
+    channel_open(&s->control, s->link,
+                 (struct frame){.type = FRAME_EXEC, FRAME_FIXED(request), FRAME_TAIL(&s->main_request)}, &events);
+    buffer_fini(&s->main_request);
 }
 
 static void on_configured(struct channel *channel, struct frame *frame) {
     struct sandbox *s = CONTAINER_OF(channel, struct sandbox, control);
     if (!succeeded(s, frame)) return;
-    if (s->spec->n_argv > 0)
+    if (spec_has_main_command(s->spec))
         start_main(s);
     else
         record(s);
@@ -165,6 +154,9 @@ void start_more(struct node *node) {
         sandbox_apply(s, EVENT_ADMIT);
         s->admitted = s->backend_busy = true;
         node->starting_count++;
+        const struct image_config *image = &s->stack->config;
+        image_command_init(&s->image_command, s->spec->ignore_entrypoint ? (struct oci_words){0} : image->entrypoint,
+                           image->cmd);
         struct start *start = must_new(struct start);
         start->sandbox = s;
         sandbox_ref(s);
@@ -180,6 +172,9 @@ void start_enqueue(struct sandbox *s) {
 }
 
 void start_withdraw(struct sandbox *s, enum sandbox_state was) {
-    if (was == SANDBOX_QUEUED) DL_DELETE2(s->node->start_queue, s, queue_prev, queue_next);
+    if (s->stack_job)
+        stacking_leave(s);
+    else if (was == SANDBOX_QUEUED)
+        DL_DELETE2(s->node->start_queue, s, queue_prev, queue_next);
     release_place(s);
 }

@@ -41,6 +41,7 @@ static void on_destroyed(uv_work_t *work, int status) {
     struct node *node = s->node;
     if (t->failure.code) log_error("take sandbox %s apart: %s; the next start tries again", s->id, t->failure.message);
     node->destroying_count--;
+    sandbox_release_images(s);
     end(s);
     sandbox_unref(s);
     destroy_more(node);
@@ -92,6 +93,7 @@ void stop_continue(struct sandbox *s) {
     static const struct channel_events events = {.on_frame = on_agent_stopped, .on_lost = channel_ignore_loss};
     if (!s->ending_recorded || s->backend_busy) return;
     if (!s->has_instance) {
+        sandbox_release_images(s);
         end(s);
     } else if (!s->link || !s->became_ready) {
         /* A create that fails has left nothing behind by the time it says so. */
@@ -138,18 +140,22 @@ static void fault(struct sandbox *s, const char *reason) {
 }
 
 void sandbox_fail_start(struct sandbox *s, const dsec_error *failure) {
-    if (s->state != SANDBOX_STARTING) return;
+    if (s->state > SANDBOX_STARTING) return;
     s->start_failure = must_copy(failure, sizeof *failure);
     key_unbind(s, false);
     fault(s, failure->message);
 }
 
-void stop_on_link_broken(struct sandbox *s, const char *reason) {
+void sandbox_fault(struct sandbox *s, const char *reason) {
     if (s->state < SANDBOX_STOPPING) log_warning("sandbox %s: %s", s->id, reason);
     dsec_error failure;
     error_describe(&failure, -EIO, "%s", reason);
     sandbox_fail_start(s, &failure);
     fault(s, reason);
+}
+
+void stop_on_link_broken(struct sandbox *s, const char *reason) {
+    sandbox_fault(s, reason);
     disconnect(s);
     if (s->ending_recorded) tear_down(s);
 }

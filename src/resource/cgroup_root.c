@@ -25,6 +25,8 @@
 
 enum { DYING_PATIENCE_MS = 60000 };
 
+static const char *const service_names[SERVICE_COUNT] = {[SERVICE_AGENTS] = "agents", [SERVICE_PAGER] = "pager"};
+
 static bool is_populated(int events_fd) {
     char text[128] = "";
     return pread(events_fd, text, sizeof text - 1, 0) > 0 && text_statistic(text, "populated ") != 0;
@@ -127,9 +129,7 @@ static int enable_controllers(int root_fd, dsec_error *err) {
     return error_wrap(err, "dsecd needs a cgroup of its own that offers the cpu, memory and pids controllers");
 }
 
-static int choose_new(struct cgroup_layout *out, struct anchor *anchor, const char *node_id, dsec_error *err) {
-    char name[64];
-    snprintf(name, sizeof name, "dsec-%s", node_id);
+static int choose_new(struct cgroup_layout *out, struct anchor *anchor, const char *name, dsec_error *err) {
     if (scope_is_needed() && anchor_start(anchor, name, err) < 0) return error_code(err);
     if (cgroup_layout_of(out, anchor->pid ? anchor->pid : getpid(), err) < 0) return error_code(err);
     for (int h = 0; h < HIERARCHY_COUNT; h++) {
@@ -141,8 +141,7 @@ static int choose_new(struct cgroup_layout *out, struct anchor *anchor, const ch
 }
 
 /* The recorded cgroups are kept while they hold survivors. Otherwise the daemon starts afresh beneath its own. */
-static int choose(struct cgroup_layout *out, struct anchor *anchor, int state_fd, const char *node_id,
-                  dsec_error *err) {
+static int choose(struct cgroup_layout *out, struct anchor *anchor, int state_fd, const char *name, dsec_error *err) {
     int recorded = load_record(out, state_fd, err);
     if (recorded < 0) return recorded;
     if (recorded) {
@@ -150,36 +149,37 @@ static int choose(struct cgroup_layout *out, struct anchor *anchor, int state_fd
         if (is_populated(events_fd)) return scope_is_needed() ? anchor_start(anchor, NULL, err) : 0;
         if (remove_roots(out, err) < 0) return error_code(err);
     }
-    return choose_new(out, anchor, node_id, err) < 0 ? error_code(err) : save_record(out, state_fd, err);
-}
-
-static uint64_t kernel_limit(const char *path) {
-    char text[32];
-    return file_read(text, sizeof text, AT_FDCWD, path, NULL) > 0 ? text_statistic(text, "") : UINT32_MAX;
+    return choose_new(out, anchor, name, err) < 0 ? error_code(err) : save_record(out, state_fd, err);
 }
 
 /* However many sandboxes fork to their own limits, the daemon and the rest of the machine keep an eighth. */
 static int reserve_pids(int root_fd, dsec_error *err) {
-    uint64_t pids = kernel_limit("/proc/sys/kernel/pid_max"), threads = kernel_limit("/proc/sys/kernel/threads-max");
+    uint64_t pids = file_read_number("/proc/sys/kernel/pid_max", UINT32_MAX);
+    uint64_t threads = file_read_number("/proc/sys/kernel/threads-max", UINT32_MAX);
     char text[24];
     snprintf(text, sizeof text, "%" PRIu64, (pids < threads ? pids : threads) / 8 * 7);
     return file_set(root_fd, "pids.max", text, err);
 }
 
+/* Each weighs as much as a hundred sandboxes, so busy ones cannot keep it from answering. */
+static int make_service(const struct cgroup_root *root, int h, int root_fd, const char *name, dsec_error *err) {
+    AUTO_FD int fd = -1;
+    if (directory_ensure(&fd, root_fd, name, 0755, err) < 0) return error_code(err);
+    if (!root->v1) return file_set(fd, "cpu.weight", "10000", err);
+    return h == HIERARCHY_CPU ? file_set(fd, "cpu.shares", "102400", err) : 0;
+}
+
 static int set_up(struct cgroup_root *root, int h, const char *path, dsec_error *err) {
     AUTO_FD int fd = -1;
-    AUTO_FD int agents_fd = -1;
     if (directory_ensure(&fd, AT_FDCWD, path, 0755, err) < 0) return error_code(err);
     if (root->anchor.pid && h == HIERARCHY_UNIFIED && move_process(fd, "holder", root->anchor.pid, err) < 0)
         return error_code(err);
     if (!root->v1 && enable_controllers(fd, err) < 0) return error_code(err);
-    if (directory_ensure(&agents_fd, fd, "agents", 0755, err) < 0) return error_code(err);
+    for (int service = 0; service < SERVICE_COUNT; service++)
+        if (make_service(root, h, fd, service_names[service], err) < 0) return error_code(err);
     /* To start a command in a cgroup, an agent needs this right on the nearest cgroup above both that and its own. */
     if (h == HIERARCHY_UNIFIED && fchownat(fd, "cgroup.procs", IDS_HOST_BASE, IDS_HOST_BASE, 0) < 0)
         return error_errno(err, "delegate cgroup %s", path);
-    /* All agents together weigh as much as a hundred sandboxes, so busy ones cannot keep them from answering. */
-    if (!root->v1 && file_set(agents_fd, "cpu.weight", "10000", err) < 0) return error_code(err);
-    if (h == HIERARCHY_CPU && file_set(agents_fd, "cpu.shares", "102400", err) < 0) return error_code(err);
     if ((!root->v1 || h == HIERARCHY_PIDS) && reserve_pids(fd, err) < 0) return error_code(err);
     root->fds[h] = open_tree(fd, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
     return root->fds[h] < 0 ? error_errno(err, "bind cgroup %s", path) : 0;
@@ -188,8 +188,8 @@ static int set_up(struct cgroup_root *root, int h, const char *path, dsec_error 
 static int try_open(struct cgroup_root *out, int state_fd, const char *node_id, dsec_error *err) {
     struct cgroup_root root = {.fds = {-1, -1, -1, -1}};
     struct cgroup_layout layout;
-    snprintf(root.agents_suffix, sizeof root.agents_suffix, "/dsec-%s/agents\n", node_id);
-    int code = choose(&layout, &root.anchor, state_fd, node_id, err);
+    snprintf(root.name, sizeof root.name, "dsec-%s", node_id);
+    int code = choose(&layout, &root.anchor, state_fd, root.name, err);
     root.v1 = code == 0 && cgroup_layout_is_v1(&layout);
     root.hierarchy_count = root.v1 ? HIERARCHY_COUNT : 1;
     for (int h = 0; h < root.hierarchy_count && code == 0; h++) code = set_up(&root, h, layout.paths[h], err);
@@ -211,38 +211,40 @@ void cgroup_root_close(struct cgroup_root *root) {
     anchor_stop(&root->anchor);
 }
 
-int cgroup_root_add_agent(const struct cgroup_root *root, pid_t pid, dsec_error *err) {
+int cgroup_service_add(const struct cgroup_root *root, enum service service, pid_t pid, dsec_error *err) {
     for (int h = 0; h < root->hierarchy_count; h++)
-        if (move_process(root->fds[h], "agents", pid, err) < 0) return error_code(err);
+        if (move_process(root->fds[h], service_names[service], pid, err) < 0) return error_code(err);
     return 0;
 }
 
-static int list_agents(char **out, const struct cgroup_root *root, dsec_error *err) {
+static int list_members(char **out, const struct cgroup_root *root, enum service service, dsec_error *err) {
     enum { LIST_MAX = 8 << 22 }; /* every possible pid */
+    char path[32];
+    snprintf(path, sizeof path, "%s/cgroup.procs", service_names[service]);
     *out = must_realloc(NULL, LIST_MAX);
-    return file_read(*out, LIST_MAX, root->fds[HIERARCHY_UNIFIED], "agents/cgroup.procs", err) < 0 ? error_code(err)
-                                                                                                   : 0;
+    return file_read(*out, LIST_MAX, root->fds[HIERARCHY_UNIFIED], path, err) < 0 ? error_code(err) : 0;
 }
 
 /* The pid may have passed to a stranger since it was listed. */
-static bool is_agent(pid_t pid, const char *node_cgroup) {
-    char path[64], text[16 * KIB];
+static bool is_member(pid_t pid, const struct cgroup_root *root, enum service service) {
+    char path[64], line_end[sizeof root->name + 32], text[16 * KIB];
     snprintf(path, sizeof path, "/proc/%d/cgroup", pid);
-    return file_read(text, sizeof text, AT_FDCWD, path, NULL) > 0 && strstr(text, node_cgroup);
+    snprintf(line_end, sizeof line_end, "/%s/%s\n", root->name, service_names[service]);
+    return file_read(text, sizeof text, AT_FDCWD, path, NULL) > 0 && strstr(text, line_end);
 }
 
-int cgroup_root_sweep_agents(const struct cgroup_root *root, bool (*keep)(pid_t pid, void *context), void *context,
-                             dsec_error *err) {
+int cgroup_service_sweep(const struct cgroup_root *root, enum service service, bool (*keep)(pid_t pid, void *context),
+                         void *context, dsec_error *err) {
     /* An old launcher may still be starting what it had been asked for, so this repeats until it finds no more. */
     for (bool found = true; found;) {
         AUTO_FREE char *list = NULL;
-        if (list_agents(&list, root, err) < 0) return error_code(err);
+        if (list_members(&list, root, service, err) < 0) return error_code(err);
         found = false;
         uint64_t pid;
         for (char *rest = list, *line; (line = strsep(&rest, "\n"));) {
             if (!text_to_number(&pid, line, INT_MAX) || pid == 0 || keep((pid_t)pid, context)) continue;
             AUTO_FD int pidfd = pidfd_open((pid_t)pid, 0);
-            if (pidfd < 0 || !is_agent((pid_t)pid, root->agents_suffix)) continue;
+            if (pidfd < 0 || !is_member((pid_t)pid, root, service)) continue;
             found = true;
             pidfd_send_signal(pidfd, SIGKILL, NULL, 0);
             if (fd_await(pidfd, POLLIN, DYING_PATIENCE_MS) < 0) return error_errno(err, "end process %s", line);

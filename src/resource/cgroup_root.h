@@ -1,10 +1,17 @@
 /* The node's own cgroup in each hierarchy. It holds no process, is recorded in the state directory, and is found again
- * after a restart. Beneath it are `agents`, for the launcher and every agent, and one `work-N` for each sandbox.
+ * after a restart. Beneath it are one cgroup for each service, and one `work-N` for each sandbox.
  * Everything here blocks. */
 #pragma once
 
 #include "resource/cgroup_layout.h"
 #include "resource/cgroup_scope.h"
+
+/* The platform's processes that may outlast the daemon. */
+enum service {
+    SERVICE_AGENTS, /* the launcher and every agent */
+    SERVICE_PAGER,
+    SERVICE_COUNT,
+};
 
 struct cgroup_root {
     bool v1;
@@ -12,7 +19,7 @@ struct cgroup_root {
     /* Detached bind mounts, so that no descriptor that an agent is given leads any higher. */
     int fds[HIERARCHY_COUNT];
     struct anchor anchor;
-    char agents_suffix[64]; /* how the line for `agents` ends in /proc/PID/cgroup */
+    char name[32];
 };
 
 int cgroup_root_open(struct cgroup_root *out, int state_fd, const char *node_id, dsec_error *err);
@@ -20,10 +27,10 @@ void cgroup_root_close(struct cgroup_root *root);
 /* Kills everything in the recorded cgroups, if there are any, and removes them. */
 int cgroup_root_purge(int state_fd, dsec_error *err);
 
-int cgroup_root_add_agent(const struct cgroup_root *root, pid_t pid, dsec_error *err);
-/* Kills each process in `agents` for which `keep` is false, and waits for it to go. */
-int cgroup_root_sweep_agents(const struct cgroup_root *root, bool (*keep)(pid_t pid, void *context), void *context,
-                             dsec_error *err);
+int cgroup_service_add(const struct cgroup_root *root, enum service service, pid_t pid, dsec_error *err);
+/* Kills each of its processes for which `keep` is false, and waits for it to go. */
+int cgroup_service_sweep(const struct cgroup_root *root, enum service service, bool (*keep)(pid_t pid, void *context),
+                         void *context, dsec_error *err);
 
 /* Kills whatever is still in a cgroup of the unified tree, and waits for it to go. A missing one is empty. */
 int cgroup_empty(int dir_fd, const char *name, dsec_error *err);

@@ -15,9 +15,10 @@
 #include <unistd.h>
 
 #define SLOT_PREFIX "work-"
-enum { SPARES_MAX = 64, CPU_PERIOD_US = 100000 };
+enum { VACANT_MAX = 64, CPU_PERIOD_US = 100000 };
 
-struct spare {
+/* A slot that no sandbox has, with the limits that its last one left. */
+struct vacant_slot {
     uint32_t slot;
     struct limits limits;
 };
@@ -26,8 +27,8 @@ struct cgroup_slots {
     const struct cgroup_root *root;
     pthread_mutex_t lock;
     uint32_t last_slot;
-    size_t spare_count;
-    struct spare spares[SPARES_MAX];
+    size_t vacant_count;
+    struct vacant_slot vacant[VACANT_MAX];
 };
 
 struct slot_path {
@@ -108,7 +109,7 @@ struct cgroup_slots *cgroup_slots_new(const struct cgroup_root *root) {
 void cgroup_slots_free(struct cgroup_slots *slots) {
     if (!slots) return;
     dsec_error ignored; /* the next start sweeps what is left */
-    for (size_t i = 0; i < slots->spare_count; i++) destroy(slots->root, slots->spares[i].slot, &ignored);
+    for (size_t i = 0; i < slots->vacant_count; i++) destroy(slots->root, slots->vacant[i].slot, &ignored);
     pthread_mutex_destroy(&slots->lock);
     free(slots);
 }
@@ -131,25 +132,26 @@ int cgroup_slots_sweep(struct cgroup_slots *slots, bool (*keep)(uint32_t slot, v
     return 0;
 }
 
-static int prepare(const struct cgroup_root *root, const struct spare *spare, const struct limits *limits,
+static int prepare(const struct cgroup_root *root, const struct vacant_slot *vacant, const struct limits *limits,
                    dsec_error *err) {
-    int code = spare->limits.memory_bytes ? 0 : make(root, spare->slot, err);
-    if (code == 0) code = set_limits(root, spare->slot, &spare->limits, limits, err);
+    int code = vacant->limits.memory_bytes ? 0 : make(root, vacant->slot, err);
+    if (code == 0) code = set_limits(root, vacant->slot, &vacant->limits, limits, err);
     /* The agent reads the peak to tell whose limit an OOM kill came from. */
-    if (code == 0 && root->v1 && spare->limits.memory_bytes)
-        code = set(root, HIERARCHY_MEMORY, spare->slot, "memory.max_usage_in_bytes", 0, err);
-    if (code < 0) destroy(root, spare->slot, &(dsec_error){0});
+    if (code == 0 && root->v1 && vacant->limits.memory_bytes)
+        code = set(root, HIERARCHY_MEMORY, vacant->slot, "memory.max_usage_in_bytes", 0, err);
+    if (code < 0) destroy(root, vacant->slot, &(dsec_error){0});
     return code;
 }
 
 int cgroup_slot_acquire(uint32_t *out, struct cgroup_slots *slots, const struct limits *limits, dsec_error *err) {
     for (;;) {
         pthread_mutex_lock(&slots->lock);
-        bool reused = slots->spare_count > 0;
-        struct spare spare = reused ? slots->spares[--slots->spare_count] : (struct spare){.slot = ++slots->last_slot};
+        bool reused = slots->vacant_count > 0;
+        struct vacant_slot vacant =
+            reused ? slots->vacant[--slots->vacant_count] : (struct vacant_slot){.slot = ++slots->last_slot};
         pthread_mutex_unlock(&slots->lock);
-        int code = prepare(slots->root, &spare, limits, err);
-        if (code == 0) *out = spare.slot;
+        int code = prepare(slots->root, &vacant, limits, err);
+        if (code == 0) *out = vacant.slot;
         /* A used slot can refuse a lower memory limit, for what it is still charged with. */
         if (code == 0 || !reused) return code;
     }
@@ -158,6 +160,10 @@ int cgroup_slot_acquire(uint32_t *out, struct cgroup_slots *slots, const struct 
 int cgroup_slot_change(const struct cgroup_slots *slots, uint32_t slot, const struct limits *from,
                        const struct limits *to, dsec_error *err) {
     return set_limits(slots->root, slot, from, to, err);
+}
+
+DIR *cgroup_slot_list(const struct cgroup_slots *slots, uint32_t slot) {
+    return directory_list(slots->root->fds[HIERARCHY_UNIFIED], path_of(slot, "").text);
 }
 
 int cgroup_slot_empty(const struct cgroup_slots *slots, uint32_t slot, dsec_error *err) {
@@ -186,8 +192,8 @@ int cgroup_slot_release(struct cgroup_slots *slots, uint32_t slot, const struct 
     if (cgroup_empty(unified_fd, name.text, err) < 0 || cgroup_remove_children(unified_fd, name.text, err) < 0)
         return error_code(err);
     pthread_mutex_lock(&slots->lock);
-    bool kept = limits && slots->spare_count < SPARES_MAX;
-    if (kept) slots->spares[slots->spare_count++] = (struct spare){slot, *limits};
+    bool kept = limits && slots->vacant_count < VACANT_MAX;
+    if (kept) slots->vacant[slots->vacant_count++] = (struct vacant_slot){slot, *limits};
     pthread_mutex_unlock(&slots->lock);
     return kept ? 0 : destroy(slots->root, slot, err);
 }

@@ -4,6 +4,7 @@
 
 #include "resource/cgroup_root.h"
 
+#include <dirent.h>
 #include <stdint.h>
 
 #define LIMIT_MEMORY_DEFAULT (UINT64_C(2) << 30)
@@ -25,7 +26,7 @@ struct cgroup_slots;
 
 /* Borrows the root. */
 struct cgroup_slots *cgroup_slots_new(const struct cgroup_root *root);
-/* Removes the spare slots. */
+/* Removes the vacant slots. */
 void cgroup_slots_free(struct cgroup_slots *slots);
 
 /* Once, before any is acquired: empties and removes the slots on disk for which `keep` is false. */
@@ -39,6 +40,8 @@ int cgroup_slot_change(const struct cgroup_slots *slots, uint32_t slot, const st
 /* `out` needs slot_fds_fini even after a failure. */
 int cgroup_slot_open(struct slot_fds *out, const struct cgroup_slots *slots, uint32_t slot, dsec_error *err);
 void slot_fds_fini(struct slot_fds *fds);
+/* Its directory in the unified tree, or NULL with errno set. */
+DIR *cgroup_slot_list(const struct cgroup_slots *slots, uint32_t slot);
 /* Kills its processes, and waits for them to go. */
 int cgroup_slot_empty(const struct cgroup_slots *slots, uint32_t slot, dsec_error *err);
 /* Empties it too. `limits` are its present ones, or NULL to remove it instead of keeping it for reuse. */

@@ -4,7 +4,9 @@
 #include "unit/base/support.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <string.h>
+#include <unistd.h>
 
 #define PARSE(...) parse((char *[]){"dsecd", __VA_ARGS__, NULL})
 #define BOM "\xef\xbb\xbf"
@@ -50,6 +52,63 @@ static void a_bad_flag_is_refused_by_name(void **state) {
     char *addresses[] = {"7070", "localhost:", "localhost:65536", "[::1]", "unix:1"};
     for (size_t i = 0; i < COUNT_OF(addresses); i++)
         assert_refused(PARSE("--listen", addresses[i]), -EINVAL, "not HOST:PORT");
+}
+
+static void a_size_takes_the_usual_suffixes(void **state) {
+    (void)state;
+    static const struct {
+        char *text;
+        uint64_t bytes;
+    } sizes[] = {{"4M", 4 * MIB},  {"4096k", 4 * MIB}, {"4194305", 4 * MIB + 1}, {"2g", 2 * GIB},
+                 {"2GB", 2 * GIB}, {"2GiB", 2 * GIB},  {"3T", 3072 * GIB}};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        assert_works(PARSE("--cache-size", sizes[i].text));
+        assert_int_equal(options.cache_bytes, sizes[i].bytes);
+    }
+    char *wrong[] = {"0", "4095K", "1025T", "G", "1.5G", "-8M", "8X", "8Mi", "8MM", "8388608iB", "18014398509481992K"};
+    for (size_t i = 0; i < COUNT_OF(wrong); i++)
+        assert_refused(PARSE("--cache-size", wrong[i]), -EINVAL, "from 4M to 1024T");
+}
+
+static void image_settings_have_defaults_and_can_be_in_the_file(void **state) {
+    (void)state;
+    assert_works(PARSE("-h"));
+    assert_true(!options.store && !options.cache_bytes && options.pull_on_create);
+    assert_true(options.store_patience_s == 60 && options.keep_mounted_s == 300);
+    assert_works(parse_file("store = s3://b/p\npull-on-create = off\ncache-size = 1G\nkeep-mounted = 0\n"));
+    assert_string_equal(options.store, "s3://b/p");
+    assert_true(!options.pull_on_create && options.cache_bytes == GIB && options.keep_mounted_s == 0);
+    assert_refused(PARSE("--pull-on-create=no"), -EINVAL, "neither on nor off");
+    assert_refused(PARSE("--store-patience=0"), -EINVAL, "from 1 to");
+}
+
+static void assert_in_cwd(const char *text, const char *scheme, const char *name) {
+    char cwd[PATH_MAX], expected[2 * PATH_MAX];
+    assert_non_null(getcwd(cwd, sizeof cwd));
+    snprintf(expected, sizeof expected, "%s%s/%s", scheme, cwd, name);
+    assert_string_equal(text, expected);
+}
+
+static void relative_paths_become_absolute(void **state) {
+    (void)state;
+    assert_works(PARSE("--store=dir:a/b", "--registry-auth=auth.json"));
+    assert_in_cwd(options.store, "dir:", "a/b");
+    assert_in_cwd(options.registry_auth, "", "auth.json");
+    assert_works(PARSE("--store=3fs:c"));
+    assert_in_cwd(options.store, "3fs:", "c");
+    assert_works(PARSE("--store=dir:/d"));
+    assert_string_equal(options.store, "dir:/d");
+}
+
+static void credentials_are_where_docker_keeps_them(void **state) {
+    (void)state;
+    setenv("HOME", "/home/someone", 1);
+    setenv("DOCKER_CONFIG", "/docker", 1);
+    assert_works(PARSE("-h"));
+    assert_string_equal(options.registry_auth, "/docker/config.json");
+    unsetenv("DOCKER_CONFIG");
+    assert_works(PARSE("-h"));
+    assert_string_equal(options.registry_auth, "/home/someone/.docker/config.json");
 }
 
 static void flags_win_over_the_file_wherever_they_stand(void **state) {
@@ -115,6 +174,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(flags_take_either_form_and_the_last_wins),
         scratch_test(a_bad_flag_is_refused_by_name),
+        scratch_test(a_size_takes_the_usual_suffixes),
+        scratch_test(image_settings_have_defaults_and_can_be_in_the_file),
+        scratch_test(relative_paths_become_absolute),
+        scratch_test(credentials_are_where_docker_keeps_them),
         scratch_test(flags_win_over_the_file_wherever_they_stand),
         scratch_test(a_file_means_the_same_however_it_was_saved),
         scratch_test(a_bad_file_is_refused_with_its_line),

@@ -1,0 +1,189 @@
+/* From a spec's names to a stack of images. One that is not ready may take a pull of many minutes, or wait out a
+ * store's outage, so it gets a thread of its own and its sandboxes stay QUEUED, in nobody's way. */
+#include "base/memory.h"
+#include "node/fault.h"
+#include "node/node_private.h"
+
+#include <assert.h>
+#include <utlist.h>
+
+enum { THREADS_MAX = 64 };
+static_assert(1 + SPEC_LAYERS_MAX <= STACK_IMAGES_MAX, "every spec must fit a stack");
+
+/* One call of images_stack, for all the sandboxes that want the same names. */
+struct stack_job {
+    struct stacking *stacking;
+    char *key;
+    Dsec__V1__SandboxSpec *spec;
+    struct sandbox *waiters;
+    bool started, has_thread;
+    uv_thread_t thread;
+    /* The thread's, until it sets `done`. */
+    const struct image_stack *stack;
+    dsec_error failure;
+    atomic_bool done;
+
+    UT_hash_handle hh;
+    struct stack_job *prev, *next; /* queued, or started */
+};
+
+struct stacking {
+    struct images *images;
+    struct node *node;
+    uv_async_t wake; /* keeps the loop alive while any job has started */
+    struct stack_job *by_key, *queued, *started;
+    unsigned started_count;
+};
+
+struct names {
+    const char *items[1 + SPEC_LAYERS_MAX];
+    size_t count;
+};
+
+static struct names names_of(const Dsec__V1__SandboxSpec *spec) {
+    struct names names = {{spec->image}, 1 + spec->n_layers};
+    for (size_t i = 0; i < spec->n_layers; i++) names.items[1 + i] = spec->layers[i];
+    return names;
+}
+
+static void finish(struct stack_job *job) {
+    job->done = true;
+    uv_async_send(&job->stacking->wake);
+}
+
+static void run(void *argument) {
+    struct stack_job *job = argument;
+    struct names names = names_of(job->spec);
+    job->failure.code = images_stack(&job->stack, job->stacking->images, names.items, names.count, &job->failure);
+    finish(job);
+}
+
+static void start_jobs(struct stacking *stacking) {
+    while (stacking->queued && stacking->started_count < THREADS_MAX && !stacking->node->quiescent) {
+        struct stack_job *job = stacking->queued;
+        DL_DELETE(stacking->queued, job);
+        DL_APPEND(stacking->started, job);
+        stacking->started_count++;
+        uv_ref((uv_handle_t *)&stacking->wake);
+        job->started = true;
+        job->has_thread = uv_thread_create(&job->thread, run, job) == 0;
+        if (job->has_thread) continue;
+        error_describe(&job->failure, -EAGAIN, "the node cannot start a thread to open the image");
+        finish(job);
+    }
+}
+
+static struct stack_job *job_for(struct stacking *stacking, Dsec__V1__SandboxSpec *spec, const struct names *names) {
+    AUTO_BUFFER struct buffer key = {0};
+    for (size_t i = 0; i < names->count; i++) frame_add_text(&key, names->items[i]);
+    struct stack_job *job;
+    HASH_FIND(hh, stacking->by_key, buffer_data(&key), buffer_size(&key), job);
+    if (job) return job;
+    job = must_new(struct stack_job);
+    job->stacking = stacking;
+    job->key = must_copy(buffer_data(&key), buffer_size(&key));
+    job->spec = spec_ref(spec);
+    HASH_ADD_KEYPTR(hh, stacking->by_key, job->key, buffer_size(&key), job);
+    DL_APPEND(stacking->queued, job);
+    return job;
+}
+
+static void job_free(struct stack_job *job) {
+    if (job->stack) images_release(job->stacking->images, job->stack);
+    spec_unref(job->spec);
+    free(job->key);
+    free(job);
+}
+
+static void find_or_wait(struct sandbox *s) {
+    struct stacking *stacking = s->node->stacking;
+    struct names names = names_of(s->spec);
+    s->stack = images_try_stack(stacking->images, names.items, names.count);
+    if (s->stack) {
+        start_enqueue(s);
+        return;
+    }
+    struct stack_job *job = s->stack_job = job_for(stacking, s->spec, &names);
+    s->joined_late = job->started && s->spec != job->spec;
+    DL_APPEND2(job->waiters, s, queue_prev, queue_next);
+}
+
+void stacking_begin(struct sandbox *s) {
+    find_or_wait(s);
+    start_jobs(s->node->stacking);
+}
+
+void stacking_leave(struct sandbox *s) {
+    struct stack_job *job = s->stack_job;
+    DL_DELETE2(job->waiters, s, queue_prev, queue_next);
+    s->stack_job = NULL;
+    if (job->waiters || job->started) return;
+    DL_DELETE(job->stacking->queued, job);
+    HASH_DEL(job->stacking->by_key, job);
+    job_free(job);
+}
+
+static bool is_callers_doing(int code) {
+    return code == -ENOENT || code == -EINVAL || code == -E2BIG || code == -EACCES;
+}
+
+/* A name may have been imported or removed between the job's look-up and a later create, so that one asks again. */
+static void serve(struct stack_job *job, struct sandbox *s) {
+    bool node_failed = job->failure.code && !is_callers_doing(job->failure.code);
+    if (node_failed) fault_of_node(&job->failure);
+    if (s->joined_late && !node_failed) {
+        stacking_leave(s);
+        find_or_wait(s);
+    } else if (job->failure.code) {
+        sandbox_fail_start(s, &job->failure);
+    } else {
+        stacking_leave(s);
+        images_hold(job->stacking->images, job->stack);
+        s->stack = job->stack;
+        start_enqueue(s);
+    }
+}
+
+static void conclude(struct stacking *stacking, struct stack_job *job) {
+    if (job->has_thread) uv_thread_join(&job->thread);
+    DL_DELETE(stacking->started, job);
+    if (--stacking->started_count == 0) uv_unref((uv_handle_t *)&stacking->wake);
+    /* A create that a shutdown cuts short gets no answer, so that its client can put it to the next daemon. */
+    if (stacking->node->quiescent) return;
+    HASH_DEL(stacking->by_key, job);
+    while (job->waiters) serve(job, job->waiters);
+    job_free(job);
+}
+
+static void on_wake(uv_async_t *wake) {
+    struct stacking *stacking = wake->data;
+    struct stack_job *job, *next;
+    DL_FOREACH_SAFE (stacking->started, job, next)
+        if (job->done) conclude(stacking, job);
+    start_jobs(stacking);
+}
+
+struct stacking *stacking_new(struct node *node) {
+    struct stacking *stacking = must_new(struct stacking);
+    stacking->node = node;
+    stacking->images = node->options.host->images;
+    uv_async_init(node->loop, &stacking->wake, on_wake);
+    uv_unref((uv_handle_t *)&stacking->wake);
+    stacking->wake.data = stacking;
+    return stacking;
+}
+
+static void on_closed(uv_handle_t *wake) {
+    free(wake->data);
+}
+
+void stacking_close(struct stacking *stacking) {
+    assert(stacking->started_count == 0);
+    struct stack_job *job = stacking->by_key;
+    HASH_CLEAR(hh, stacking->by_key);
+    for (struct stack_job *next; job; job = next) {
+        next = job->hh.next;
+        job_free(job);
+    }
+    uv_close((uv_handle_t *)&stacking->wake, on_closed);
+}
