@@ -127,4 +127,6 @@ void arguments_fini(struct invocation *call) {
     free(call->options.layers.items);
     free(call->options.labels.items);
     free(call->options.env.items);
+    free(call->options.entrypoint.items);
+    free(call->options.cmd.items);
 }

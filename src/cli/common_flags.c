@@ -15,6 +15,7 @@ const struct flag sandbox_flags[] = {
     {"idle", 0, FLAG_QUANTITY, OPTION(idle_ms), "TIME", "End it after this long without a command or transfer",
      parse_duration, INT64_MAX},
     {"label", 'l', FLAG_LABEL, OPTION(labels), "KEY=VALUE", "Attach a label; repeats"},
+    {"no-entrypoint", 0, FLAG_SWITCH, OPTION(no_entrypoint), NULL, "Act as if the image had no entrypoint"},
     {"disk", 0, FLAG_RESERVED},
     {"qos", 0, FLAG_RESERVED},
     {"job", 0, FLAG_RESERVED},
@@ -49,6 +50,7 @@ const struct flag selection_flags[] = {
 
 dsec_create_opts create_opts_of(const struct options *o) {
     dsec_create_opts opts = DSEC_CREATE_OPTS_INIT;
+    opts.flags = (o->start ? DSEC_CREATE_START : 0) | (o->no_entrypoint ? DSEC_CREATE_NO_ENTRYPOINT : 0);
     opts.backend = o->backend;
     opts.layers = o->layers.items;
     opts.memory_bytes = o->memory_bytes;

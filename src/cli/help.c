@@ -9,7 +9,7 @@ void help_overview(FILE *to, const struct verb *const *verbs, const char *group)
     fprintf(to, "Usage: dsec %sVERB [FLAGS] [ARGUMENTS]\n\nVerbs:\n", group);
     for (; *verbs; verbs++)
         if (strncmp((*verbs)->name, group, strlen(group)) == 0)
-            fprintf(to, "  %-14s%s\n", (*verbs)->name, (*verbs)->summary);
+            fprintf(to, "  %-15s%s\n", (*verbs)->name, (*verbs)->summary);
     fputs("\n`dsec VERB --help` describes a verb, --json prints its result as JSON, and `dsec --version` prints the "
           "version.\n"
           "\nEnvironment:\n"

@@ -93,6 +93,14 @@ struct finding check_erofs(void) {
                                      "CONFIG_EROFS_FS");
 }
 
+struct finding check_fuse(void) {
+    struct finding driver = check_filesystem("fuse", OTHER_KERNEL "CONFIG_FUSE_FS");
+    if (driver.verdict != VERDICT_OK) return driver;
+    if (access("/dev/fuse", F_OK) == 0) return ok("/dev/fuse is there");
+    return missing("run `modprobe fuse`; in a container, pass in /dev/fuse",
+                   "no /dev/fuse, through which images load on demand");
+}
+
 struct finding check_loop_devices(void) {
     static const char remedy[] = "run `modprobe loop`; in a container, pass in /dev/loop-control and /dev/loop*";
     if (access("/dev/loop-control", F_OK) == 0) return ok("/dev/loop-control is there");
@@ -154,15 +162,6 @@ struct finding check_cgroups(void) {
     if (statvfs(unified, &fs) == 0 && fs.f_flag & ST_RDONLY)
         return missing("run dsecd on the host, or in a privileged container", "%s is read-only", unified);
     return ok("%s, with cpu, memory and pids", is_pure ? "v2" : "hybrid");
-}
-
-struct finding check_mkfs_erofs(void) {
-    SCOPED char *path = allocate_text("%s", getenv("PATH") ? getenv("PATH") : "/bin:/usr/bin");
-    for (char *rest = path, *directory; (directory = strsep(&rest, ":"));) {
-        SCOPED char *program = allocate_text("%s/mkfs.erofs", directory);
-        if (access(program, X_OK) == 0) return ok("%s", program);
-    }
-    return missing("run `apt install erofs-utils`", "not on PATH, and importing an image needs it");
 }
 
 struct finding check_descriptors(void) {

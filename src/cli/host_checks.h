@@ -17,11 +17,11 @@ struct finding finding_new(enum verdict verdict, const char *remedy, const char 
 struct finding check_kernel(void);
 struct finding check_overlayfs(void);
 struct finding check_erofs(void);
+struct finding check_fuse(void);
 struct finding check_loop_devices(void);
 struct finding check_user_namespaces(void);
 struct finding check_seccomp(void);
 struct finding check_cgroups(void);
-struct finding check_mkfs_erofs(void);
 struct finding check_descriptors(void);
 /* The directory need not exist yet. */
 struct finding check_state_filesystem(const char *state_dir);

@@ -13,13 +13,13 @@
 #define IMAGE_GROUP "image "
 
 static const struct verb *const verbs[] = {
-    &run_verb,          &create_verb,   &exec_verb,     &shell_verb,   &cp_verb,     &port_verb,   &execs_verb,
-    &attach_verb,       &signal_verb,   &ls_verb,       &inspect_verb, &wait_verb,   &extend_verb, &kill_verb,
-    &image_import_verb, &image_ls_verb, &image_rm_verb, &nodes_verb,   &doctor_verb, NULL};
+    &run_verb,      &create_verb,       &exec_verb,       &shell_verb,        &cp_verb,       &port_verb,
+    &execs_verb,    &attach_verb,       &signal_verb,     &ls_verb,           &inspect_verb,  &wait_verb,
+    &extend_verb,   &kill_verb,         &image_pull_verb, &image_import_verb, &image_ls_verb, &image_inspect_verb,
+    &image_rm_verb, &image_verify_verb, &image_gc_verb,   &nodes_verb,        &doctor_verb,   NULL};
 
-static const char *const reserved_verbs[] = {"call",   "pause",      "resume",      "log",     "diff",
-                                             "commit", "fork",       "top",         "project", "token",
-                                             "job",    "image pull", "image build", "image gc"};
+static const char *const reserved_verbs[] = {"call", "pause", "resume",  "log",   "diff", "commit",
+                                             "fork", "top",   "project", "token", "job",  "image build"};
 
 /* A socket of ours must not take the number of a closed standard stream. Using the stand-in fails as it would have. */
 static void occupy_closed_streams(void) {

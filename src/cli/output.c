@@ -1,26 +1,36 @@
 #include "cli/output.h"
 
 #include "cli/allocate.h"
+#include "cli/progress.h"
 #include "cli/unicode.h"
 #include "cli/verb.h"
 
 #include <stdarg.h>
 #include <string.h>
 
-static void say_list(const char *format, va_list args) __attribute__((format(printf, 1, 0)));
-static void say_list(const char *format, va_list args) {
+static void write_line(FILE *to, const char *prefix, const char *format, va_list args)
+    __attribute__((format(printf, 3, 0)));
+static void write_line(FILE *to, const char *prefix, const char *format, va_list args) {
     struct text_builder b;
     text_builder_begin(&b);
     vfprintf(b.stream, format, args);
     SCOPED char *raw = text_builder_end(&b);
     SCOPED char *line = unicode_escape(raw, b.size);
-    fprintf(stderr, "dsec: %s\n", line);
+    progress_clear();
+    fprintf(to, "%s%s\n", prefix, line);
+}
+
+void print_line(const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    write_line(stdout, "", format, args);
+    va_end(args);
 }
 
 void say(const char *format, ...) {
     va_list args;
     va_start(args, format);
-    say_list(format, args);
+    write_line(stderr, "dsec: ", format, args);
     va_end(args);
 }
 
@@ -32,7 +42,7 @@ int verb_failed(const struct invocation *call, const dsec_error *err) {
 int verb_misused(const struct invocation *call, const char *format, ...) {
     va_list args;
     va_start(args, format);
-    say_list(format, args);
+    write_line(stderr, "dsec: ", format, args);
     va_end(args);
     fprintf(stderr, "See `dsec %s --help`.\n", call->verb->name);
     return call->verb->relays_status ? STATUS_PLATFORM : STATUS_USAGE;

@@ -1,4 +1,4 @@
-/* Messages on stderr, and JSON on stdout. */
+/* Messages on stderr, and results on stdout. */
 #pragma once
 
 #include <dsec/dsec.h>
@@ -6,6 +6,9 @@
 
 /* One line, after "dsec: ", with control characters escaped. */
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* One line on stdout, escaped likewise. */
+void print_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* JSON strings from any bytes. What is not UTF-8 becomes U+FFFD. */
 json_t *json_of_bytes(dsec_bytes bytes);

@@ -61,15 +61,59 @@ json_t *sandbox_record(const dsec_sandbox *sandbox) {
     return record;
 }
 
-json_t *image_record(const dsec_image *image) {
+static json_t *layer_record(const dsec_layer *layer) {
+    json_t *record = json_object();
+    put_text(record, "digest", layer->digest);
+    put_number(record, "size_bytes", layer->size_bytes);
+    put_number(record, "stored_bytes", layer->stored_bytes);
+    return record;
+}
+
+json_t *listed_image_record(const dsec_image *image) {
     json_t *record = json_object();
     put_text(record, "name", image->name);
     put_text(record, "digest", image->digest);
     put_number(record, "size_bytes", image->size_bytes);
+    put_number(record, "stored_bytes", image->stored_bytes);
+    put_text(record, "source", image->source);
     put(record, "created_unix_ms", json_integer(image->created_unix_ms));
     put(record, "env", json_of_list(image->env));
     put_text(record, "cwd", image->cwd);
     put_text(record, "user", image->user);
+    put(record, "entrypoint", json_of_list(image->entrypoint));
+    put(record, "cmd", json_of_list(image->cmd));
+    return record;
+}
+
+json_t *image_record(const dsec_image *image) {
+    json_t *record = listed_image_record(image), *layers = json_array();
+    for (size_t i = 0; i < image->layer_count; i++) json_array_append_new(layers, layer_record(image->layers[i]));
+    put(record, "layers", layers);
+    return record;
+}
+
+static json_t *traffic_record(const dsec_image_traffic *traffic) {
+    json_t *record = json_object();
+    put_number(record, "fetched_bytes", traffic->fetched_bytes);
+    put_number(record, "touched_bytes", traffic->touched_bytes);
+    put_number(record, "cache_written_bytes", traffic->cache_written_bytes);
+    put_number(record, "cache_bytes", traffic->cache_bytes);
+    put_number(record, "mounted_layers", traffic->mounted_layers);
+    return record;
+}
+
+json_t *node_record(const dsec_node *node) {
+    json_t *record = json_object();
+    put_text(record, "id", node->id);
+    put_text(record, "hostname", node->hostname);
+    put_text(record, "version", node->version);
+    put(record, "backends", json_of_list(node->backends));
+    put_number(record, "sandboxes", node->sandboxes);
+    put_number(record, "max_sandboxes", node->max_sandboxes);
+    put_number(record, "tearing_down", node->tearing_down);
+    put_number(record, "spares", node->spares);
+    put_number(record, "max_spares", node->max_spares);
+    put(record, "images", traffic_record(node->images));
     return record;
 }
 

@@ -5,7 +5,10 @@
 #include <jansson.h>
 
 json_t *sandbox_record(const dsec_sandbox *sandbox);
+json_t *node_record(const dsec_node *node);
 json_t *image_record(const dsec_image *image);
+/* Without its layers. */
+json_t *listed_image_record(const dsec_image *image);
 /* Without its output. */
 json_t *exec_record(const dsec_exec *exec);
 

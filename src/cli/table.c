@@ -20,6 +20,14 @@ void table_add(struct table *t, const char *const *cells, size_t count) {
     }
 }
 
+void table_add_if_set(struct table *t, const char *name, const char *text) {
+    if (*text) TABLE_ROW(t, name, text);
+}
+
+void table_add_each(struct table *t, const char *name, const char *const *texts) {
+    for (; *texts; texts++) TABLE_ROW(t, name, *texts);
+}
+
 void table_print(struct table *t) {
     for (size_t i = 0; i < t->cell_count; i++) {
         size_t column = i % t->columns;

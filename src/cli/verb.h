@@ -15,11 +15,12 @@ struct string_list {
 
 /* The values of every verb's flags. Zero means that the flag was not given. */
 struct options {
-    bool help, json, quiet, all, interactive, terminal, detach, merge, outlive, interrupt, close, follow, archive;
-    const char *backend, *key, *cwd, *user, *name, *state_dir;
+    bool help, json, quiet, all, interactive, terminal, detach, merge, outlive, interrupt, close, follow, archive,
+        start, no_entrypoint, refresh, dry_run;
+    const char *backend, *key, *cwd, *user, *name, *state_dir, *path, *platform, *tag, *from_file;
     uint64_t count, memory_bytes, millicpus, processes, ttl_ms, idle_ms, timeout_ms, output_limit, out_offset,
-        err_offset;
-    struct string_list layers, labels, env;
+        err_offset, jobs;
+    struct string_list layers, labels, env, entrypoint, cmd;
 };
 
 enum flag_kind {
@@ -73,8 +74,9 @@ struct verb {
 };
 
 extern const struct verb attach_verb, cp_verb, create_verb, doctor_verb, exec_verb, execs_verb, extend_verb,
-    image_import_verb, image_ls_verb, image_rm_verb, inspect_verb, kill_verb, ls_verb, nodes_verb, port_verb, run_verb,
-    shell_verb, signal_verb, wait_verb;
+    image_gc_verb, image_import_verb, image_inspect_verb, image_ls_verb, image_pull_verb, image_rm_verb,
+    image_verify_verb, inspect_verb, kill_verb, ls_verb, nodes_verb, port_verb, run_verb, shell_verb, signal_verb,
+    wait_verb;
 
 /* Both say it on stderr, and return the verb's exit status for that kind of failure. */
 int verb_failed(const struct invocation *call, const dsec_error *err);

@@ -1,6 +1,7 @@
 #include "cli/allocate.h"
 #include "cli/common_flags.h"
 #include "cli/output.h"
+#include "cli/progress.h"
 #include "cli/records.h"
 
 #include <string.h>
@@ -30,11 +31,15 @@ static void show(struct batch *b, dsec_event *take_answer) {
         puts(answer->sandbox->id);
 }
 
-static int collect(struct batch *b, dsec_queue *queue, dsec_error *err) {
-    for (;;) {
+static int collect(struct batch *b, dsec_queue *queue, const struct invocation *call, dsec_error *err) {
+    for (int patience_ms = progress_patience_ms(call);; patience_ms = -1) {
         dsec_event *next = NULL;
-        int code = dsec_queue_next(&next, queue, -1, err);
+        int code = dsec_queue_next(&next, queue, patience_ms, err);
         if (code < 0) return code;
+        if (!next) {
+            progress_explain_wait(call);
+            continue;
+        }
         if (next->type == DSEC_EVENT_CREATED && next->index < b->count) {
             b->answers[next->index] = next;
             while (b->shown < b->count && b->answers[b->shown]) show(b, b->answers[b->shown++]);
@@ -63,7 +68,7 @@ static int run(const struct invocation *call) {
     int code = dsec_queue_new(&queue, call->client, &err);
     if (code == 0)
         code = dsec_sandbox_create_async(NULL, queue, NULL, call->operands.items[0], (uint32_t)count, &opts, &err);
-    if (code == 0) code = collect(&b, queue, &err);
+    if (code == 0) code = collect(&b, queue, call, &err);
     dsec_queue_free(queue);
     while (b.shown < count) show(&b, answers[b.shown++]);
     if (records && b.made > 0) print_json(json_incref(records));
@@ -75,6 +80,7 @@ static int run(const struct invocation *call) {
 static const struct flag flags[] = {
     {"count", 0, FLAG_QUANTITY, OPTION(count), "N", "How many to make (default 1)", parse_count, COUNT_MAX},
     {"key", 0, FLAG_TEXT, OPTION(key), "KEY", "A repeat with this key gives the same sandboxes"},
+    {"start", 0, FLAG_SWITCH, OPTION(start), NULL, "Without COMMAND, run the image's own as the main one"},
     {0},
 };
 
@@ -84,6 +90,7 @@ const struct verb create_verb = {
     .summary = "Start sandboxes and print their ids",
     .details = "A sandbox lasts until it is killed or its lifetime is over. Given a main COMMAND, it also ends when "
                "that does.\n"
+               "COMMAND follows the image's entrypoint. A registry reference that the store lacks is pulled first.\n"
                "\n  id=$(dsec create --memory 512M --ttl 20m --label run=7 base)",
     .operands_min = 1,
     .operands_max = ANY_NUMBER,

@@ -67,11 +67,11 @@ static int run(const struct invocation *call) {
     add(&report, "kernel", check_kernel());
     add(&report, "overlayfs", check_overlayfs());
     add(&report, "erofs", check_erofs());
+    add(&report, "fuse", check_fuse());
     add(&report, "loop devices", check_loop_devices());
     add(&report, "user namespaces", check_user_namespaces());
     add(&report, "seccomp", check_seccomp());
     add(&report, "cgroups", check_cgroups());
-    add(&report, "mkfs.erofs", check_mkfs_erofs());
     add(&report, "state directory", check_state_filesystem(state_dir));
     add(&report, "disk space", check_state_room(state_dir));
     add(&report, "descriptors", check_descriptors());

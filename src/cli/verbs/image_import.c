@@ -1,5 +1,6 @@
 #include "cli/common_flags.h"
 #include "cli/output.h"
+#include "cli/progress.h"
 #include "cli/records.h"
 
 #include <string.h>
@@ -13,28 +14,46 @@ static int run(const struct invocation *call) {
     opts.env = call->options.env.items;
     opts.cwd = call->options.cwd;
     opts.user = call->options.user;
+    opts.entrypoint = call->options.entrypoint.items;
+    opts.cmd = call->options.cmd.items;
+    opts.path = call->options.path;
+    opts.platform = call->options.platform;
+    opts.tag = call->options.tag;
+    opts.on_progress = progress_show_step;
     SCOPED_RESULT dsec_image *image = NULL;
     dsec_error err;
     int code = is_stdin ? dsec_image_import_fd(&image, call->client, name, STDIN_FILENO, &opts, &err)
                         : dsec_image_import(&image, call->client, name, source, &opts, &err);
+    progress_clear();
     if (code < 0) return verb_failed(call, &err);
     if (call->options.json)
         print_json(image_record(image));
     else
-        puts(image->digest);
+        print_line("%s", image->digest);
     return 0;
 }
+
+static const struct flag flags[] = {
+    {"path", 0, FLAG_TEXT, OPTION(path), "DIR", "Put a root filesystem at this path inside the image"},
+    {"platform", 0, FLAG_TEXT, OPTION(platform), "OS/ARCH", "Of an archive that has several (default: the node's)"},
+    {"tag", 0, FLAG_TEXT, OPTION(tag), "TAG", "Which image of an archive that has several (default: NAME)"},
+    {"entrypoint", 0, FLAG_LIST, OPTION(entrypoint), "WORD",
+     "What goes before every command of run and create; repeats"},
+    {"cmd", 0, FLAG_LIST, OPTION(cmd), "WORD", "The command to run when none is given; repeats"},
+    {0},
+};
 
 const struct verb image_import_verb = {
     .name = "image import",
     .operands = "SOURCE NAME",
-    .summary = "Make an image of a root filesystem, and print its digest",
-    .details = "SOURCE is a directory, a tar archive (plain, gzip, bzip2, xz or zstd), or - for an archive on stdin. "
-               "An image that\n"
-               "has the name already is replaced. -e, -w and -u set defaults for the image's sandboxes.\n"
-               "\n  docker export CONTAINER | dsec image import -w /src - app",
+    .summary = "Make an image of a directory or an archive, and print its digest",
+    .details =
+        "SOURCE is a root filesystem, an OCI layout or what `docker save` writes: a directory, a tar archive (plain,\n"
+        "gzip, bzip2, xz or zstd), or - for an archive on stdin. An image that has the name already is replaced.\n"
+        "-e, -w, -u, --entrypoint and --cmd set defaults for the image's sandboxes.\n"
+        "\n  docker save app | dsec image import - app\n  dsec image import --path /opt/tools ./tools tools/v2",
     .operands_min = 2,
     .operands_max = 2,
-    .flags = {process_flags},
+    .flags = {flags, process_flags},
     .run = run,
 };

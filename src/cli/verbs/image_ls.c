@@ -6,13 +6,13 @@
 
 static void print_records(const dsec_images *images) {
     json_t *records = json_array();
-    for (size_t i = 0; i < images->count; i++) json_array_append_new(records, image_record(images->items[i]));
+    for (size_t i = 0; i < images->count; i++) json_array_append_new(records, listed_image_record(images->items[i]));
     print_json(records);
 }
 
 static void print_table(const dsec_images *images, bool names_only) {
     struct table table = {0};
-    if (!names_only) TABLE_ROW(&table, "NAME", "DIGEST", "SIZE", "CREATED");
+    if (!names_only) TABLE_ROW(&table, "NAME", "DIGEST", "SIZE", "STORED", "CREATED");
     for (size_t i = 0; i < images->count; i++) {
         const dsec_image *image = images->items[i];
         SCOPED char *digest = allocate_text("%.19s", image->digest);
@@ -20,7 +20,7 @@ static void print_table(const dsec_images *images, bool names_only) {
             TABLE_ROW(&table, image->name);
         else
             TABLE_ROW(&table, image->name, digest, format_size(image->size_bytes).text,
-                      format_time(image->created_unix_ms).text);
+                      format_size(image->stored_bytes).text, format_time(image->created_unix_ms).text);
     }
     table_print(&table);
 }

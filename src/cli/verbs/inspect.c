@@ -7,19 +7,11 @@
 
 #include <inttypes.h>
 
-static void add_if_set(struct table *table, const char *name, const char *text) {
-    if (*text) TABLE_ROW(table, name, text);
-}
-
-static void add_each(struct table *table, const char *name, const char *const *texts) {
-    for (; *texts; texts++) TABLE_ROW(table, name, *texts);
-}
-
 static void add_ending(struct table *table, const dsec_sandbox *sandbox) {
     TABLE_ROW(table, "ended", format_time(sandbox->ended_unix_ms).text);
     TABLE_ROW(table, "cause", dsec_sandbox_cause_name(sandbox->cause));
     TABLE_ROW(table, "blame", dsec_blame_name(sandbox->blame));
-    add_if_set(table, "detail", sandbox->detail);
+    table_add_if_set(table, "detail", sandbox->detail);
     const dsec_exec *result = sandbox->main_result;
     if (!result) return;
     const char *cause = dsec_exec_cause_name(result->cause);
@@ -28,7 +20,7 @@ static void add_ending(struct table *table, const dsec_sandbox *sandbox) {
     SCOPED char *status = allocate_text("%d", sandbox->exit_code),
                 *output = unicode_escape(sandbox->main_output.data, sandbox->main_output.size);
     TABLE_ROW(table, "exit code", status);
-    add_if_set(table, "output", output);
+    table_add_if_set(table, "output", output);
 }
 
 static void print_table(const dsec_sandbox *sandbox) {
@@ -40,12 +32,12 @@ static void print_table(const dsec_sandbox *sandbox) {
     TABLE_ROW(&table, "node", sandbox->node);
     TABLE_ROW(&table, "backend", sandbox->backend);
     TABLE_ROW(&table, "image", sandbox->image);
-    add_each(&table, "layer", sandbox->layers);
-    add_each(&table, "label", sandbox->labels);
-    add_each(&table, "env", sandbox->env);
-    add_if_set(&table, "workdir", sandbox->cwd);
-    add_if_set(&table, "user", sandbox->user);
-    add_if_set(&table, "command", command);
+    table_add_each(&table, "layer", sandbox->layers);
+    table_add_each(&table, "label", sandbox->labels);
+    table_add_each(&table, "env", sandbox->env);
+    table_add_if_set(&table, "workdir", sandbox->cwd);
+    table_add_if_set(&table, "user", sandbox->user);
+    table_add_if_set(&table, "command", command);
     TABLE_ROW(&table, "memory", format_size(sandbox->memory_bytes).text);
     if (sandbox->millicpus) TABLE_ROW(&table, "cpus", cpus);
     TABLE_ROW(&table, "pids", pids);

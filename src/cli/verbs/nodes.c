@@ -1,5 +1,6 @@
 #include "cli/allocate.h"
 #include "cli/output.h"
+#include "cli/records.h"
 #include "cli/table.h"
 #include "cli/verb.h"
 
@@ -7,15 +8,7 @@
 
 static void print_records(const dsec_nodes *nodes) {
     json_t *records = json_array();
-    for (size_t i = 0; i < nodes->count; i++) {
-        const dsec_node *n = nodes->items[i];
-        json_array_append_new(
-            records, json_pack("{s:o, s:o, s:o, s:o, s:I, s:I, s:I, s:I, s:I}", "id", json_of_text(n->id), "hostname",
-                               json_of_text(n->hostname), "version", json_of_text(n->version), "backends",
-                               json_of_list(n->backends), "sandboxes", (json_int_t)n->sandboxes, "max_sandboxes",
-                               (json_int_t)n->max_sandboxes, "tearing_down", (json_int_t)n->tearing_down, "spares",
-                               (json_int_t)n->spares, "max_spares", (json_int_t)n->max_spares));
-    }
+    for (size_t i = 0; i < nodes->count; i++) json_array_append_new(records, node_record(nodes->items[i]));
     print_json(records);
 }
 

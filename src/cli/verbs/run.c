@@ -1,6 +1,7 @@
 #include "cli/common_flags.h"
 #include "cli/outcome.h"
 #include "cli/output.h"
+#include "cli/progress.h"
 #include "cli/signals.h"
 
 #include <signal.h>
@@ -13,11 +14,16 @@ enum {
 };
 
 /* Even after a signal this waits a little for the answer: a sandbox whose id we never learn cannot be killed. */
-static dsec_event *await_sandbox(struct relay *r) {
+static dsec_event *await_sandbox(struct relay *r, const struct invocation *call) {
     int queue_fd = dsec_queue_fd(r->queue, &r->failure);
+    int patience_ms = progress_patience_ms(call);
     while (r->failure.code == 0) {
-        if (signals_poll(&(struct pollfd){queue_fd, POLLIN}, 1, r->fatal_signal ? INTERRUPTED_CREATE_MS : -1) == 0)
-            break;
+        int timeout_ms = r->fatal_signal ? INTERRUPTED_CREATE_MS : patience_ms;
+        if (signals_poll(&(struct pollfd){queue_fd, POLLIN}, 1, timeout_ms) == 0) {
+            if (r->fatal_signal) break;
+            progress_explain_wait(call);
+            patience_ms = -1;
+        }
         for (int number; (number = signals_take());)
             if (number != SIGWINCH) r->fatal_signal = number;
         dsec_event *event;
@@ -36,7 +42,7 @@ static dsec_event *create(struct relay *r, const struct invocation *call) {
     if (!opts.ttl_ms && o->timeout_ms + TTL_MARGIN_MS > DEFAULT_TTL_MS) opts.ttl_ms = o->timeout_ms + TTL_MARGIN_MS;
     dsec_op *op;
     if (dsec_sandbox_create_async(&op, r->queue, NULL, call->operands.items[0], 1, &opts, &r->failure) < 0) return NULL;
-    dsec_event *created = await_sandbox(r);
+    dsec_event *created = await_sandbox(r, call);
     dsec_op_free(op);
     return created;
 }
@@ -47,6 +53,7 @@ static int run(const struct invocation *call) {
     const char *id = r.signalled_sandbox = created ? created->sandbox->id : NULL;
     if (id && !r.fatal_signal) {
         dsec_exec_opts opts = exec_opts_of(&call->options);
+        opts.flags |= DSEC_EXEC_ENTRYPOINT;
         opts.env = NULL; /* these three are the sandbox's already */
         opts.cwd = opts.user = NULL;
         dsec_exec_run_async(&r.op, r.queue, NULL, id, call->operands.items + 1, &opts, &r.failure);
@@ -64,12 +71,13 @@ static int run(const struct invocation *call) {
 
 const struct verb run_verb = {
     .name = "run",
-    .operands = "IMAGE COMMAND...",
+    .operands = "IMAGE [COMMAND...]",
     .summary = "Run one command in a new sandbox, and then kill it",
     .details =
+        "COMMAND follows the image's entrypoint, and defaults to its cmd. A reference that the store lacks is pulled.\n"
         "Flags go before IMAGE. --idle defaults to 10s, which ends the sandbox even if dsec is killed outright.\n"
         "\n  dsec run --timeout 10s base python3 -c 'print(6 * 7)'",
-    .operands_min = 2,
+    .operands_min = 1,
     .operands_max = ANY_NUMBER,
     .flags = {command_flags, sandbox_flags, process_flags},
     .flags_end = FLAGS_BEFORE_OPERANDS,
