@@ -37,3 +37,14 @@ need_base_tar() {
     "$repository/deploy/make-root" "$DSEC_BASE_TAR" base
     ln -s "$name" "$cache/base.tar"
 }
+
+# Debian has no SeaweedFS. Where this cannot install it, the tests of S3 skip.
+need_seaweedfs() {
+    if [[ -n ${DSEC_WEED-} ]] || command -v weed >/dev/null; then return 0; fi
+    local home=$cache/seaweedfs
+    if [[ ! -x $home/bin/weed ]]; then
+        command -v micromamba >/dev/null || return 0
+        micromamba create --quiet --yes --prefix "$home" --channel conda-forge seaweedfs || return
+    fi
+    export DSEC_WEED=$home/bin/weed
+}
