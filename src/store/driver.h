@@ -35,7 +35,7 @@ struct store_driver {
     void (*submit)(struct store *store, struct store_read *read);
 };
 
-extern const struct store_driver dir_driver;
+extern const struct store_driver dir_driver, s3_driver, threefs_driver;
 
 /* Whether the bytes may stand between two slashes of a key. */
 bool store_is_key_part(const char *part, size_t length);

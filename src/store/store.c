@@ -10,7 +10,7 @@
 
 enum { FIRST_PAUSE_MS = 50, LONGEST_PAUSE_MS = 2000 };
 
-static const struct store_driver *const drivers[] = {&dir_driver};
+static const struct store_driver *const drivers[] = {&dir_driver, &s3_driver, &threefs_driver};
 
 bool store_is_key_part(const char *part, size_t length) {
     static const char allowed[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-+:@";
