@@ -1,0 +1,34 @@
+"""main.py NAME: one benchmark, for bench/run. Exits with 1 if it missed a target, and 2 if it could not run."""
+
+import signal
+import sys
+import traceback
+
+import cached
+import cold
+import dedup
+import report
+import setup
+from processes import Failure
+
+BENCHMARKS = {"cold": cold.main, "setup": setup.main, "cached": cached.main, "dedup": dedup.main}
+
+
+def main(name: str) -> int:
+    for number in signal.SIGTERM, signal.SIGHUP:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        BENCHMARKS[name]()
+    except Failure as failure:
+        print(f"bench/run {name}: {failure}", *getattr(failure, "__notes__", []), sep="\n", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 2
+    except Exception:
+        traceback.print_exc()
+        return 2
+    return 1 if report.missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))
