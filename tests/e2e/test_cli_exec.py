@@ -1,11 +1,9 @@
 """dsec exec, run, attach and signal: streams, statuses, signals and terminals."""
 
 import contextlib
-import fcntl
 import json
 import os
 import signal
-import struct
 import subprocess
 import termios
 from subprocess import PIPE
@@ -13,6 +11,7 @@ from subprocess import PIPE
 import pytest
 
 from harness.settings import MIB, eventually
+from harness.terminal import Terminal
 
 
 @pytest.fixture
@@ -28,34 +27,10 @@ def start(daemon):
         yield begin
 
 
-class Terminal:
-    """A pseudo-terminal, from the side of the person at it."""
-
-    def __init__(self):
-        self.master, self.slave = os.openpty()
-        self.resize(31, 101)
-        self.seen = b""
-        self.options = dict.fromkeys(("stdin", "stdout", "stderr"), self.slave)
-        self.options |= {"start_new_session": True, "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)}
-
-    def resize(self, rows, columns):
-        fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
-
-    def type(self, keys):
-        os.write(self.master, keys)
-
-    def expect(self, text):
-        while text not in self.seen:
-            self.seen += os.read(self.master, 4096)
-        self.seen = self.seen.partition(text)[2]
-
-
 @pytest.fixture
 def terminal():
-    made = Terminal()
-    yield made
-    os.close(made.master)
-    os.close(made.slave)
+    with Terminal() as made:
+        yield made
 
 
 def test_streams_stay_apart_and_exact_unless_merged(dsec, sandbox):

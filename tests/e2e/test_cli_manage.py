@@ -1,13 +1,9 @@
-"""The verbs that manage sandboxes and images, and those that move files and bytes."""
+"""The verbs that manage sandboxes, and those that move files and bytes."""
 
-import contextlib
-import gzip
 import json
 import os
 import socket
-from subprocess import PIPE
 
-from harness import archives
 from harness.settings import MIB, eventually
 
 
@@ -77,60 +73,6 @@ def test_nodes_and_doctor_see_the_daemon(dsec, daemon, sandbox):
     assert [(node["id"], node["sandboxes"]) for node in as_json(dsec, "nodes")] == [(daemon.node_id, 1)]
     assert lines(dsec, "nodes")[1].startswith(daemon.node_id)
     assert {found["check"]: found["status"] for found in as_json(dsec, "doctor")}["daemon"] == "ok"
-
-
-def test_images_come_from_a_tarball_stdin_or_a_directory(new_daemon, scratch):
-    dsec = new_daemon(images=False).dsec
-    packed = gzip.compress(archives.archive(*archives.busybox_members()))
-    (scratch / "root.tgz").write_bytes(packed)
-    (scratch / "toolkit").mkdir()
-    (scratch / "toolkit/tool").write_text("sharp")
-    (digest,) = lines(dsec, "image", "import", scratch / "root.tgz", "file")
-    assert dsec("image", "import", "-", "piped/in:1", input=packed).stdout.decode() == f"{digest}\n"
-    assert as_json(dsec, "image", "import", scratch / "toolkit", "toolkit")["name"] == "toolkit"
-    dsec("image", "import", "-e", "A=1", "-w", "/tmp", "-u", "nobody", scratch / "root.tgz", "file")
-    done = dsec("run", "--layer", "toolkit", "file", "sh", "-c", "echo $A $PWD `id -un` `cat /tool`")
-    assert done.stdout == b"1 /tmp nobody sharp\n"
-    assert [line.split()[0] for line in lines(dsec, "image", "ls")] == ["NAME", "file", "piped/in:1", "toolkit"]
-    done = dsec("image", "rm", "file", "absent", "toolkit", check=False)
-    assert (done.returncode, done.stdout) == (1, b"file\ntoolkit\n") and b"absent" in done.stderr
-    assert [image["digest"] for image in as_json(dsec, "image", "ls")] == [digest]
-
-
-def test_a_failed_or_abandoned_import_leaves_nothing(new_daemon, scratch):
-    daemon = new_daemon(images=False)
-    whole = archives.archive(*archives.busybox_members())
-    for data, words in ((b"", b"empty"), (whole[:MIB], b"truncated"), (b"text" * 8 * MIB, b"not a tar")):
-        done = daemon.dsec("image", "import", "-", "bad", input=data, check=False)
-        assert done.returncode == 1 and words in done.stderr
-    staging = daemon.state / "images/staging"
-    with daemon.start_dsec("image", "import", "-", "abandoned", stdin=PIPE, bufsize=0) as process:
-        process.stdin.write(whole + bytes(4 * MIB))
-        eventually(lambda: list(staging.glob("*/tree/bin/sh")), "the archive to be unpacked")
-        process.kill()
-    eventually(lambda: not os.listdir(staging), "the workspace to go")
-    assert lines(daemon.dsec, "image", "ls", "-q") == []
-
-
-def test_stalled_imports_are_bounded_and_hold_up_neither_others_nor_a_shutdown(new_daemon):
-    daemon = new_daemon(images=False)
-    small = archives.archive(archives.member("f", b""))
-    staging = daemon.state / "images/staging"
-    with contextlib.ExitStack() as cleanup:
-
-        def stall(count):
-            for _ in range(count):
-                cleanup.enter_context(daemon.start_dsec("image", "import", "-", "stalled", stdin=PIPE, stderr=PIPE))
-
-        stall(31)
-        eventually(lambda: len(os.listdir(staging)) == 31, "the imports to start", 60)
-        daemon.dsec("image", "import", "-", "prompt", input=small)
-        stall(1)
-        eventually(lambda: len(os.listdir(staging)) == 32, "the last import to start")
-        assert b"32 imports" in daemon.dsec("image", "import", "-", "refused", input=small, check=False).stderr
-        daemon.stop()
-        assert os.listdir(staging) == []
-    assert lines(daemon.start().dsec, "image", "ls", "-q") == ["prompt"]
 
 
 def test_cp_places_things_as_docker_does(dsec, sandbox, scratch):

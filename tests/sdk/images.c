@@ -1,4 +1,4 @@
-/* Importing, listing and removing images. Each is stacked on the test's image to be looked at. */
+/* Importing and looking after images. Each is stacked on the test's image to be looked at. */
 #include "support.h"
 
 #include <fcntl.h>
@@ -64,6 +64,46 @@ TEST(an_archive_comes_by_path_or_descriptor) {
     assert_refused(dsec_image_remove(client, "sdk/path", &err), ENOENT, "sdk/path");
 }
 
+struct steps {
+    int count;
+    uint64_t upload_total;
+};
+
+static void note_step(void *context, const dsec_progress *progress) {
+    struct steps *steps = context;
+    steps->count++;
+    if (strcmp(progress->step, "upload") == 0) steps->upload_total = progress->total_bytes;
+}
+
+TEST(an_image_reports_progress_and_can_be_inspected_and_verified) {
+    local("mkdir root; head -c 300000 /dev/urandom > root/f; tar -C root -cf root.tar .; truncate -s 400000 root.tar");
+    struct steps importing = {0}, verifying = {0};
+    import("sdk/looked-at", "root.tar",
+           OPTS(dsec_import_opts, .path = "/opt/x", .entrypoint = LIST("wc", "-c"), .cmd = LIST("/opt/x/f"),
+                .on_progress = note_step, .context = &importing));
+    assert_int_equal(importing.upload_total, 400000);
+    dsec_image *seen;
+    assert_ok(dsec_image_inspect(&seen, client, "sdk/looked-at", &err));
+    hold(seen);
+    assert_string_equal(seen->entrypoint[1], "-c");
+    assert_string_equal(seen->source, "");
+    assert_int_equal(seen->layer_count, 1);
+    assert_true(seen->stored_bytes >= 300000 && seen->layers[0]->stored_bytes >= 300000);
+
+    dsec_verify_report *report;
+    const dsec_verify_opts *opts = OPTS(dsec_verify_opts, .on_progress = note_step, .context = &verifying);
+    assert_ok(dsec_image_verify(&report, client, "sdk/looked-at", opts, &err));
+    hold(report);
+    assert_true(report->problem_count == 0 && report->checked_bytes >= 300000 && verifying.count > 0);
+
+    sandbox = create(OPTS(dsec_create_opts, .layers = LIST("sdk/looked-at")))->id;
+    dsec_exec *usual;
+    assert_ok(dsec_exec_run(&usual, client, sandbox, NULL, OPTS(dsec_exec_opts, .flags = DSEC_EXEC_ENTRYPOINT), &err));
+    assert_bytes(((dsec_exec *)hold(usual))->out, "300000 /opt/x/f\n");
+    assert_ok(dsec_image_remove(client, "sdk/looked-at", &err));
+    assert_refused(dsec_image_inspect(NULL, client, "sdk/looked-at", &err), ENOENT, "sdk/looked-at");
+}
+
 TEST(a_failed_import_names_the_cause_and_makes_no_image) {
     local("mkdir -p root/secret; head -c 20000000 /dev/urandom > root/noise; chmod 0 root/secret; chmod 755 .");
     assert_refused(dsec_image_import(NULL, client, "-bad name", "root", NULL, &err), EINVAL, "name");
@@ -80,6 +120,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest cases[] = {
         CASE(a_directory_keeps_all_that_a_root_needs),
         CASE(an_archive_comes_by_path_or_descriptor),
+        CASE(an_image_reports_progress_and_can_be_inspected_and_verified),
         CASE(a_failed_import_names_the_cause_and_makes_no_image),
     };
     return RUN_CASES(cases, argc, argv);

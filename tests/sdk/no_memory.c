@@ -58,8 +58,10 @@ TEST(each_call_is_right_or_says_that_memory_ran_out) {
     EXHAUST(dsec_copy, dsec_upload(&result, client, sandbox, "t", "/tmp", NULL, &err), result->entries == 3)
     EXHAUST(dsec_copy, dsec_download(&result, client, sandbox, "/tmp/t", "t", NULL, &err), result->entries == 3)
     EXHAUST(dsec_file, dsec_file_read(&result, client, sandbox, "/tmp/t/f", 0, &err), result->content.size == 2)
-    EXHAUST(dsec_nodes, dsec_node_list(&result, client, &err), *result->items[0]->backends)
+    EXHAUST(dsec_nodes, dsec_node_list(&result, client, &err), *result->items[0]->backends && result->items[0]->images)
     EXHAUST(dsec_images, dsec_image_list(&result, client, &err), result->count > 0)
+    EXHAUST(dsec_image, dsec_image_inspect(&result, client, image(), &err), *result->layers[0]->digest)
+    EXHAUST(dsec_verify_report, dsec_image_verify(&result, client, "busybox", NULL, &err), !*result->problems)
     EXHAUST(dsec_killed, dsec_sandbox_kill_many(&result, client, OPTS(dsec_selection, .ids = LIST(sandbox)), &err),
             strcmp(result->ids.items[0], sandbox) == 0)
 }

@@ -92,6 +92,9 @@ TEST(every_options_struct_refuses_a_bad_size_or_flag) {
         assert_refused(dsec_file_write(client, "id", "f", "", 0, bad, &err), EINVAL, "dsec_write_opts");
         assert_refused(dsec_upload(NULL, client, "id", "a", "b", bad, &err), EINVAL, "dsec_copy_opts");
         assert_refused(dsec_image_import(NULL, client, "name", ".", bad, &err), EINVAL, "dsec_import_opts");
+        assert_refused(dsec_image_pull(NULL, client, "name", bad, &err), EINVAL, "dsec_pull_opts");
+        assert_refused(dsec_image_verify(NULL, client, "name", bad, &err), EINVAL, "dsec_verify_opts");
+        assert_refused(dsec_image_gc(NULL, client, bad, &err), EINVAL, "dsec_gc_opts");
     }
 }
 
@@ -110,6 +113,10 @@ TEST(bad_arguments_are_named_before_anything_is_sent) {
                    "NULL");
     assert_refused(dsec_file_write(client, "id", "", "", 0, NULL, &err), EINVAL, "path");
     assert_refused(dsec_image_import(NULL, client, "name", "absent.tar", NULL, &err), ENOENT, "absent.tar");
+    assert_refused(dsec_image_pull(NULL, client, NULL, NULL, &err), EINVAL, "reference");
+    assert_refused(
+        dsec_shell_run(NULL, client, "id", NULL, ":", OPTS(dsec_exec_opts, .flags = DSEC_EXEC_ENTRYPOINT), &err),
+        EINVAL, "entrypoint");
     assert_int_equal(dsec_sandbox_create(NULL, client, NULL, NULL, NULL), -EINVAL);
     dsec_free(NULL);
     dsec_op_free(NULL);
