@@ -67,6 +67,7 @@ def test_version(alone):
         ("image pull --refresh x", 2, "need --from-file"),
         ("image pull --from-file - --name n", 2, "names go in the file"),
         ("image pull --from-file absent.txt", 1, "absent.txt"),
+        ("image pull --from-file -", 1, "names no image"),
         ("image verify x", 1, "dsecd.sock"),
         ("image gc", 1, "dsecd.sock"),
         ("kill", 2, "either ids or --label"),

@@ -85,6 +85,8 @@ static int pull_listed(const struct invocation *call) {
     if (read_list(text, o->from_file, &err) < 0) return verb_failed(call, &err);
     struct pull_list list;
     pull_list_parse(&list, text);
+    /* More likely the output of a command that failed than a wish to do nothing. */
+    if (list.count == 0) return verb_failed(call, &(dsec_error){-EINVAL, "the list names no image"});
     json_auto_t *images = o->json ? json_array() : NULL, *failures = o->json ? json_array() : NULL;
     struct pulls pulls = {.list = &list,
                           .jobs = o->jobs ? o->jobs : DEFAULT_JOBS,
