@@ -8,11 +8,10 @@ int json_parse(json_t **out, const void *data, size_t size, const char *what, ds
     size_t mark = strlen(BYTE_ORDER_MARK), skip = size >= mark && memcmp(data, BYTE_ORDER_MARK, mark) == 0 ? mark : 0;
     if (size == skip) return error_set(err, -EINVAL, "%s is empty", what);
     json_error_t problem;
-    json_t *json = json_loadb((const char *)data + skip, size - skip, 0, &problem);
+    json_t *json = json_loadb((const char *)data + skip, size - skip, JSON_ALLOW_NUL, &problem);
     if (!json)
-        return error_set(err, -EINVAL, "%s %s at line %d, column %d", what,
-                         json_error_code(&problem) == json_error_null_character ? "holds a NUL" : "is not valid JSON",
-                         problem.line, problem.column);
+        return error_set(err, -EINVAL, "%s is not valid JSON at line %d, column %d", what, problem.line,
+                         problem.column);
     *out = json;
     return 0;
 }
@@ -24,7 +23,12 @@ json_t *json_member(json_t *object, const char *name) {
     return json_is_null(value) ? NULL : value;
 }
 
+const char *json_whole_string(json_t *value) {
+    const char *text = json_string_value(value);
+    return text && strlen(text) == json_string_length(value) ? text : NULL;
+}
+
 const char *json_text(json_t *object, const char *name) {
-    const char *text = json_string_value(json_member(object, name));
+    const char *text = json_whole_string(json_member(object, name));
     return text ? text : "";
 }

@@ -11,5 +11,7 @@
 int json_parse(json_t **out, const void *data, size_t size, const char *what, dsec_error *err);
 /* NULL for a member that is missing or null. Case is ignored where no name matches exactly, as in Go. */
 json_t *json_member(json_t *object, const char *name);
-/* "" for a member that is not a string. */
+/* NULL for anything but a string without NUL. */
+const char *json_whole_string(json_t *value);
+/* "" for a member that is not such a string. */
 const char *json_text(json_t *object, const char *name);

@@ -103,32 +103,34 @@ static int login_from_entry(struct registry_login *out, json_t *entry, const cha
     return 0;
 }
 
-int registry_login_find(struct registry_login *out, const char *config_path, const char *reference, bool run_helpers,
-                        dsec_error *err) {
-    struct reference parsed;
-    int code = reference_parse(&parsed, reference, err);
-    if (code < 0) return code;
+int registry_login_for_host(struct registry_login *out, const char *config_path, const char *registry, bool run_helpers,
+                            dsec_error *err) {
     char usual_path[PATH_MAX] = "";
     if (!config_path) default_path(usual_path);
     const char *path = config_path ? config_path : usual_path;
     AUTO_JSON json_t *config = NULL;
-    code = load_config(&config, path, err);
+    int code = load_config(&config, path, err);
     if (code < 0) return code;
 
-    const char *helper = json_string_value(entry_for(json_member(config, "credHelpers"), parsed.registry));
+    const char *helper = json_whole_string(entry_for(json_member(config, "credHelpers"), registry));
     if (!helper) helper = json_text(config, "credsStore");
     AUTO_JSON json_t *answer = NULL;
-    if (run_helpers && *helper) code = login_helper_ask(&answer, helper, server_key(parsed.registry), err);
+    if (run_helpers && *helper) code = login_helper_ask(&answer, helper, server_key(registry), err);
     if (code < 0) return code;
     const char *username = json_text(answer, "Username"), *secret = json_text(answer, "Secret");
-    if (!*secret)
-        return login_from_entry(out, entry_for(json_member(config, "auths"), parsed.registry), parsed.registry, path,
-                                err);
+    if (!*secret) return login_from_entry(out, entry_for(json_member(config, "auths"), registry), registry, path, err);
     if (strcmp(username, TOKEN_USER) == 0)
         login_init(out, "", "", secret);
     else
         login_init(out, username, secret, "");
     return 0;
+}
+
+int registry_login_find(struct registry_login *out, const char *config_path, const char *reference, bool run_helpers,
+                        dsec_error *err) {
+    struct reference parsed;
+    int code = reference_parse(&parsed, reference, err);
+    return code < 0 ? code : registry_login_for_host(out, config_path, parsed.registry, run_helpers, err);
 }
 
 void registry_login_fini(struct registry_login *login) {

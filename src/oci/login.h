@@ -16,6 +16,9 @@ struct registry_login {
  * Blocks. A bad reference or a damaged file is -EINVAL. */
 int registry_login_find(struct registry_login *out, const char *config_path, const char *reference, bool run_helpers,
                         dsec_error *err);
+/* The same for a HOST[:PORT] in lower case. */
+int registry_login_for_host(struct registry_login *out, const char *config_path, const char *registry, bool run_helpers,
+                            dsec_error *err);
 /* Accepts a zeroed login. */
 void registry_login_fini(struct registry_login *login);
 #define AUTO_REGISTRY_LOGIN __attribute__((cleanup(registry_login_fini)))
