@@ -16,6 +16,7 @@ struct archive {
     struct oci_files *files;
     struct platform platform;
     const char *tag, *name;
+    bool is_incomplete;
 };
 
 static char *blob_path(const struct digest *digest) {
@@ -49,6 +50,7 @@ static int get_blob(struct buffer *out, struct oci_source *source, const struct 
     AUTO_FREE char *data = NULL;
     size_t size = 0;
     int code = read_file(&data, &size, archive->files, path, is_manifest ? OCI_MANIFEST_MAX : OCI_CONFIG_MAX, err);
+    if (code == -ENOENT) archive->is_incomplete = true;
     if (code < 0) return code;
     struct digest actual;
     digest_of_bytes(&actual, data, size);
@@ -63,8 +65,8 @@ static int get_blob(struct buffer *out, struct oci_source *source, const struct 
 static int resolve_layout(struct oci_image *out, struct archive *archive, dsec_error *err) {
     AUTO_JSON json_t *index = NULL;
     AUTO_JSON json_t *chosen = NULL;
-    if (read_json(&index, archive->files, "index.json", err) < 0 ||
-        oci_choose(&chosen, json_member(index, "manifests"), archive->tag, archive->name, err) < 0)
+    if (read_json(&index, archive->files, "index.json", err) == -ENOENT) archive->is_incomplete = true;
+    if (!index || oci_choose(&chosen, json_member(index, "manifests"), archive->tag, archive->name, err) < 0)
         return error_code(err);
     AUTO_JSON json_t *narrowed = json_pack("{s:O}", "manifests", chosen);
     int code = oci_resolve(out, &archive->source, narrowed, &(struct digest){0}, &archive->platform, err);
@@ -98,16 +100,16 @@ static bool matches_name(const struct digest *actual, const char *path) {
 static int resolve_saved(struct oci_image *out, struct archive *archive, dsec_error *err) {
     AUTO_JSON json_t *entries = NULL;
     AUTO_JSON json_t *chosen = NULL;
-    if (read_json(&entries, archive->files, "manifest.json", err) < 0 ||
-        oci_choose(&chosen, entries, archive->tag, archive->name, err) < 0)
-        return error_code(err);
+    if (read_json(&entries, archive->files, "manifest.json", err) == -ENOENT) archive->is_incomplete = true;
+    if (!entries || oci_choose(&chosen, entries, archive->tag, archive->name, err) < 0) return error_code(err);
     json_t *entry = json_array_get(chosen, 0), *layers = json_member(entry, "Layers");
     const char *path = "";
     AUTO_FREE char *config = NULL;
     size_t size = 0;
-    if (read_path(&path, json_member(entry, "Config"), err) < 0 ||
-        read_file(&config, &size, archive->files, path, OCI_CONFIG_MAX, err) < 0)
-        return error_code(err);
+    int code = read_path(&path, json_member(entry, "Config"), err);
+    if (code == 0) code = read_file(&config, &size, archive->files, path, OCI_CONFIG_MAX, err);
+    if (code == -ENOENT) archive->is_incomplete = true;
+    if (code < 0) return code;
     struct digest origin;
     digest_of_bytes(&origin, config, size);
     if (!matches_name(&origin, path)) return refuse_content(path, err);
@@ -127,7 +129,17 @@ static int resolve_saved(struct oci_image *out, struct archive *archive, dsec_er
 static bool holds_layout(struct oci_files *files) {
     dsec_error ignored;
     AUTO_JSON json_t *marker = NULL;
-    return read_json(&marker, files, "oci-layout", &ignored) == 0 && json_member(marker, "imageLayoutVersion");
+    if (read_json(&marker, files, "oci-layout", &ignored) == 0 && json_member(marker, "imageLayoutVersion"))
+        return true;
+    /* Some tools leave the marker out. An index whose first manifest is there too is no coincidence. */
+    AUTO_JSON json_t *index = NULL;
+    AUTO_JSON json_t *manifest = NULL;
+    struct digest first;
+    if (read_json(&index, files, "index.json", &ignored) < 0 ||
+        !digest_parse(&first, json_text(json_array_get(json_member(index, "manifests"), 0), "digest")))
+        return false;
+    AUTO_FREE char *path = blob_path(&first);
+    return read_json(&manifest, files, path, &ignored) != -ENOENT;
 }
 
 static bool holds_saved(struct oci_files *files) {
@@ -170,6 +182,7 @@ int oci_files_resolve(struct oci_image *out, struct oci_files *files, const char
     struct archive archive = {.source = {get_blob}, .files = files, .tag = tag, .name = name};
     int code = platform_parse(&archive.platform, platform, err);
     if (code == 0) code = resolve_archive(out, &archive, err);
+    if (code == -ENOENT && archive.is_incomplete) code = err->code = -EINVAL;
     if (code < 0) oci_message_scrub(err);
     return code;
 }

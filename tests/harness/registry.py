@@ -242,8 +242,10 @@ class Registry:
 
 
 def _forward(port, request):
+    fields = request.headers.items()
+    sent = {name: ", ".join(str(value) for other, value in fields if other == name) for name, _ in fields}
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, scaled(300), blocksize=1 << 20)) as link:
-        link.request(request.method, request.target, request.body or None, dict(request.headers))
+        link.request(request.method, request.target, request.body or None, sent)
         response = link.getresponse()
         headers = {name: value for name, value in response.getheaders() if name != "Transfer-Encoding"}
         return Reply(response.status, response.read(), headers)
