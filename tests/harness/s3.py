@@ -31,17 +31,23 @@ def _free_ports(count):
 
 
 class S3Server:
-    """A context manager. Give a daemon `--store` with `url()`, and add `env` to its environment."""
+    """A context manager. Give a daemon `--store` with `url()`, and add `env` to its environment.
 
-    def __init__(self, directory, bucket="dsec"):
+    With `tls`, the paths of a certificate and its key, it also serves at `tls_endpoint`.
+    """
+
+    def __init__(self, directory, bucket="dsec", tls=None):
         if not os.access(WEED, os.X_OK):
             pytest.skip("SeaweedFS is not installed: put `weed` on PATH, or install micromamba for tests/run")
         self.directory, self.bucket = Path(directory), bucket
         self.env = {"AWS_ACCESS_KEY_ID": ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": SECRET_KEY, "AWS_REGION": REGION}
         flags = [f"{service}.port{kind}" for service in SERVICES for kind in ("", ".grpc")]
+        flags += ["s3.port.https"] if tls else []
+        self._tls_flags = {"s3.cert.file": tls[0], "s3.key.file": tls[1]} if tls else {}
         self._ports = dict(zip(flags, _free_ports(len(flags)), strict=True))
         self.port = self._ports["s3.port"]
         self.endpoint = f"http://127.0.0.1:{self.port}"
+        self.tls_endpoint = tls and f"https://127.0.0.1:{self._ports['s3.port.https']}"
         self.process = None
 
     def url(self, prefix="store", endpoint=None):
@@ -62,12 +68,12 @@ class S3Server:
         (self.directory / "identities.json").write_text(json.dumps({"identities": [identity]}))
         flags = {
             **self._ports,
+            **self._tls_flags,
             "ip": "127.0.0.1",
             "ip.bind": "127.0.0.1",
             "dir": "data",
             "master.telemetry": "false",
             "master.peers": "none",
-            "master.volumeSizeLimitMB": 1024,
             "volume.max": 64,
             "volume.minFreeSpace": "64MiB",
             "filer.localSocket": "filer.sock",
@@ -79,7 +85,8 @@ class S3Server:
             self.process = subprocess.Popen(
                 [WEED, "-logtostderr", "server", "-s3", *(f"-{name}={value}" for name, value in flags.items())],
                 cwd=self.directory,
-                env={"HOME": str(self.directory), "TMPDIR": str(self.directory)},
+                # One volume, of up to 30 GB: writes would wait for a second, which is not made in the first 15 s.
+                env={"HOME": ".", "TMPDIR": ".", "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -93,9 +100,10 @@ class S3Server:
 
     def _ready(self):
         assert self.process.poll() is None, f"SeaweedFS exited:\n{self.log()[-4000:]}"
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", self.port)) != 0:
-                return False
+        for port in self._ports.values():
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) != 0:
+                    return False
         return self.request("PUT", "")[0] in (200, 409) and self.request("PUT", "/.ready", b"yes")[0] == 200
 
     def request(self, method, path, body=b""):
