@@ -150,11 +150,21 @@ static int set_trust(struct http_client *client, const struct host *host, bool t
     return 0;
 }
 
+/* libcurl's own sockets would survive an exec. */
+static curl_socket_t on_open_socket(void *context, curlsocktype purpose, struct curl_sockaddr *address) {
+    (void)context;
+    (void)purpose;
+    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+}
+
 static void set_options(struct http_client *client, struct exchange *x, const char *url, const struct host *host) {
     CURL *easy = client->easy;
     curl_easy_setopt(easy, CURLOPT_URL, url);
     curl_easy_setopt(easy, CURLOPT_USERAGENT, "dsec/" DSEC_VERSION);
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, on_open_socket);
+    /* With one request at a time, HTTP/2 would add only its flow control. */
+    curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(easy, CURLOPT_PROXY, host_proxy(host));
     curl_easy_setopt(easy, CURLOPT_NOPROXY, "");
     curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
@@ -196,8 +206,9 @@ static int describe_failure(struct exchange *x, CURLcode result, const struct ho
     curl_easy_getinfo(x->easy, CURLINFO_REQUEST_SIZE, &sent_bytes);
     bool was_reached = reply->status || (sent_bytes > 0 && !*route);
     reply->setback.kind = was_reached ? SETBACK_PASSING : SETBACK_UNREACHABLE;
-    return error_set(err, -EIO, "%s %s%s: %s", was_reached ? "lost the connection to" : "cannot reach", reply->host,
-                     route, cause);
+    const char *hint = result == CURLE_SSL_CONNECT_ERROR ? " (if it speaks plain HTTP, see --insecure-registry)" : "";
+    return error_set(err, -EIO, "%s %s%s: %s%s", was_reached ? "lost the connection to" : "cannot reach", reply->host,
+                     route, cause, hint);
 }
 
 /* Gives where a redirect leads, or else NULL. */

@@ -65,6 +65,10 @@ static bool is_sha256(const char *text) {
     return strlen(text) == 2 * (size_t)DIGEST_BYTES && !text[strspn(text, DIGITS "abcdef")];
 }
 
+static bool is_digest(const char *text) {
+    return strncmp(text, DIGEST_PREFIX, strlen(DIGEST_PREFIX)) == 0 && is_sha256(text + strlen(DIGEST_PREFIX));
+}
+
 /* The length of the first component if that is a registry, or else 0. */
 static size_t registry_length(const char *text) {
     size_t length = strcspn(text, "/");
@@ -75,12 +79,11 @@ static size_t registry_length(const char *text) {
 /* Returns what is wrong, or NULL. */
 static const char *split(struct reference *out, char *text) {
     if (strstr(text, "://")) return "leave out the scheme";
-    if (is_sha256(text)) return "an image's id does not say where to find it";
+    if (is_sha256(text) || is_digest(text)) return "an image's id does not say where to find it";
     char *digest = strchr(text, '@');
     if (digest) {
         *digest++ = '\0';
-        if (strncmp(digest, DIGEST_PREFIX, strlen(DIGEST_PREFIX)) != 0 || !is_sha256(digest + strlen(DIGEST_PREFIX)))
-            return "a digest is " DIGEST_PREFIX " and 64 hexadecimal digits in lower case";
+        if (!is_digest(digest)) return "a digest is " DIGEST_PREFIX " and 64 hexadecimal digits in lower case";
         text_copy(out->digest.hex, sizeof out->digest.hex, digest + strlen(DIGEST_PREFIX));
     }
     size_t length = registry_length(text);

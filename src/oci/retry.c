@@ -13,7 +13,7 @@ int64_t retry_delay_ms(struct retry *r, const struct setback *setback, uint64_t 
         r->furthest_bytes = done_bytes;
         r->failures_in_a_row = 0;
     }
-    r->failures_in_a_row++;
+    unsigned earlier_failures = r->failures_in_a_row++;
     r->wrong_copies += setback->kind == SETBACK_WRONG_BYTES;
     unsigned most = r->has_fallback ? MIRROR_FAILURES_MAX : FAILURES_MAX;
     unsigned few = r->has_fallback ? 1 : HOPELESS_FAILURES_MAX;
@@ -24,7 +24,7 @@ int64_t retry_delay_ms(struct retry *r, const struct setback *setback, uint64_t 
     if (setback->has_delay && setback->delay_s > (r->has_fallback ? MIRROR_DELAY_MAX_S : RETRY_DELAY_MAX_S)) return -1;
 
     uint64_t first = setback->kind == SETBACK_THROTTLED ? FIRST_THROTTLED_DELAY_MS : FIRST_DELAY_MS;
-    uint64_t delay = setback->has_delay ? setback->delay_s * MS_PER_S : first << (r->failures_in_a_row - 1);
+    uint64_t delay = setback->has_delay ? setback->delay_s * MS_PER_S : first << earlier_failures;
     delay += random % (delay / 4 + 1); /* so that pulls which failed together do not return together */
     r->waited_ms += delay;
     return r->waited_ms > (uint64_t)RETRY_WAITING_MAX_S * MS_PER_S ? -1 : (int64_t)delay;
