@@ -39,12 +39,13 @@ need_base_tar() {
 }
 
 # Debian has no SeaweedFS. Where this cannot install it, the tests of S3 skip.
+# Release 4.18 takes no writes for its first 15 s.
 need_seaweedfs() {
     if [[ -n ${DSEC_WEED-} ]] || command -v weed >/dev/null; then return 0; fi
     local home=$cache/seaweedfs
     if [[ ! -x $home/bin/weed ]]; then
         command -v micromamba >/dev/null || return 0
-        micromamba create --quiet --yes --prefix "$home" --channel conda-forge seaweedfs || return
+        micromamba create --quiet --yes --prefix "$home" --channel conda-forge seaweedfs=4.09 || return
     fi
     export DSEC_WEED=$home/bin/weed
 }

@@ -58,7 +58,7 @@ class S3Server:
         return host.read(self.directory / "log")
 
     def start(self):
-        """Returns once the bucket takes writes. Starting again keeps the port and the objects, but takes 15 s."""
+        """Returns once the bucket takes writes. Starting again keeps the port and the objects."""
         (self.directory / "data").mkdir(parents=True, exist_ok=True)
         identity = {
             "name": "tests",
@@ -85,8 +85,7 @@ class S3Server:
             self.process = subprocess.Popen(
                 [WEED, "-logtostderr", "server", "-s3", *(f"-{name}={value}" for name, value in flags.items())],
                 cwd=self.directory,
-                # One volume, of up to 30 GB: writes would wait for a second, which is not made in the first 15 s.
-                env={"HOME": ".", "TMPDIR": ".", "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"},
+                env={"HOME": ".", "TMPDIR": "."},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -104,7 +103,9 @@ class S3Server:
             with socket.socket() as probe:
                 if probe.connect_ex(("127.0.0.1", port)) != 0:
                     return False
-        return self.request("PUT", "")[0] in (200, 409) and self.request("PUT", "/.ready", b"yes")[0] == 200
+        # Two writes, since some releases stall for 15 s after the first.
+        made = self.request("PUT", "")[0] in (200, 409)
+        return made and all(self.request("PUT", "/.ready", b"yes")[0] == 200 for _ in range(2))
 
     def request(self, method, path, body=b""):
         """Signs and sends a request for a path beneath the bucket. Returns the status and the body."""
@@ -132,7 +133,7 @@ class S3Server:
         if process:
             process.kill()
             process.wait()
-            # No flag moves these.
+            # Newer releases leave these, and no flag moves them.
             for service in SERVICES:
                 port = self._ports[f"{service}.port.grpc"]
                 Path(f"/tmp/seaweedfs-{service}-grpc-{port}.sock").unlink(missing_ok=True)
