@@ -1,5 +1,4 @@
-/* The driver for 3fs:PATH. Everything but reads goes through the FUSE mount, as do the reads that USRBIO cannot serve.
- */
+/* The driver for 3fs:PATH. Only reads use USRBIO; the rest, and reads that it fails, go through the FUSE mount. */
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/memory.h"

@@ -13,8 +13,7 @@
 #include <unistd.h>
 #include <utlist.h>
 
-/* The kernel's last worker for a thread wakes every five seconds for as long as the thread lives, so an idle one ends.
- */
+/* An idle thread ends, since the last kernel worker that served it would wake every five seconds while it lives. */
 enum { LINGER_MS = 2000, RETRY_MS = 10, SLOTS = READS_AT_ONCE + 1 };
 
 /* A read is a chain of three requests, which share a slot in the ring's own table of files. */
@@ -38,6 +37,7 @@ struct engine {
         struct store_read *read;
         char *path;
         unsigned steps_left; /* 0 when free */
+        bool has_opened;     /* otherwise the slot could still hold an earlier read's file */
     } slots[SLOTS];
     size_t slots_used;
 };
@@ -87,13 +87,17 @@ static void engine_start(struct engine *e, const char *root, struct store_read *
 static void engine_reap(struct engine *e, struct readers *fallback) {
     for (struct io_uring_cqe *cqe; io_uring_peek_cqe(&e->ring, &cqe) == 0;) {
         struct slot *slot = &e->slots[cqe->user_data / STEP_COUNT];
-        bool is_read = cqe->user_data % STEP_COUNT == STEP_READ;
+        enum step step = cqe->user_data % STEP_COUNT;
         int result = cqe->res;
         io_uring_cqe_seen(&e->ring, cqe);
-        if (is_read && result == (int)slot->read->size)
-            slot->read->done(slot->read);
-        else if (is_read)
-            readers_submit(fallback, slot->read);
+        if (step == STEP_OPEN) {
+            slot->has_opened = result >= 0;
+        } else if (step == STEP_READ) {
+            if (slot->has_opened && result == (int)slot->read->size)
+                slot->read->done(slot->read);
+            else
+                readers_submit(fallback, slot->read);
+        }
         if (--slot->steps_left > 0) continue;
         free(slot->path);
         e->slots_used--;
