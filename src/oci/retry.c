@@ -18,7 +18,7 @@ int64_t retry_delay_ms(struct retry *r, const struct setback *setback, uint64_t 
     unsigned most = r->has_fallback ? MIRROR_FAILURES_MAX : FAILURES_MAX;
     unsigned few = r->has_fallback ? 1 : HOPELESS_FAILURES_MAX;
     if (setback->kind == SETBACK_UNREACHABLE && !r->was_reached) most = few;
-    if (setback->kind == SETBACK_FINAL || r->failures_in_a_row >= most || r->wrong_copies >= few ||
+    if (setback->kind == SETBACK_FINAL || earlier_failures >= most - 1 || r->wrong_copies >= few ||
         r->attempts >= RETRY_ATTEMPTS_MAX)
         return -1;
     if (setback->has_delay && setback->delay_s > (r->has_fallback ? MIRROR_DELAY_MAX_S : RETRY_DELAY_MAX_S)) return -1;
