@@ -1,2 +1,7 @@
 dsec_library(dsec_layer_format chunk.c layer_file.c)
 target_link_libraries(dsec_layer_format PUBLIC dsec_digest PRIVATE PkgConfig::ZSTD Threads::Threads)
+
+pkg_check_modules(ARCHIVE REQUIRED IMPORTED_TARGET GLOBAL libarchive zlib)
+dsec_library(dsec_layer blob.c decompress.c erofs_read.c erofs_write.c file_tree.c layer_build.c paths.c spool.c
+             tar_entry.c unpack.c xattrs.c)
+target_link_libraries(dsec_layer PUBLIC dsec_layer_format PRIVATE PkgConfig::ARCHIVE Threads::Threads)

@@ -5,12 +5,14 @@
 
 #include <archive.h>
 #include <stdbool.h>
+#include <sys/param.h>
 #include <zlib.h>
 
 enum { BLOCK_BYTES = 256 * 1024, ZLIB_GZIP_ONLY = 16 };
 
 struct decompressor {
-    int fd;
+    struct byte_source *source;
+    dsec_error source_failure;
     size_t sniffed; /* bytes of `input` that were read to learn the format, and not yet passed on */
     /* libarchive does not check gzip's CRC, so it would unpack a damaged file without a word. zlib does. */
     bool is_gzip, between_members;
@@ -19,21 +21,35 @@ struct decompressor {
     unsigned char input[BLOCK_BYTES], output[BLOCK_BYTES];
 };
 
-static ssize_t read_input(struct decompressor *d) {
-    size_t sniffed = d->sniffed;
-    d->sniffed = 0;
-    return sniffed ? (ssize_t)sniffed : fd_read_all(d->fd, d->input, sizeof d->input);
-}
-
-static la_ssize_t on_input_wanted(struct archive *archive, void *owner, const void **block) {
-    struct decompressor *d = owner;
-    *block = d->input;
-    ssize_t n = read_input(d);
-    if (n < 0) archive_set_error(archive, errno, "it could not be read");
+ssize_t byte_source_read(void *out, size_t size, struct byte_source *source, dsec_error *err) {
+    ssize_t n;
+    if (source->spool) {
+        n = (ssize_t)MIN(size, source->size - source->consumed);
+        if (spool_read(out, source->spool, source->offset + source->consumed, (size_t)n, err) < 0)
+            return error_code(err);
+    } else if ((n = fd_read_all(source->fd, out, size)) < 0) {
+        return error_errno(err, "read the archive");
+    }
+    source->consumed += (uint64_t)n;
     return n;
 }
 
-static int damaged(const char *why, dsec_error *err) {
+static ssize_t read_input(struct decompressor *d) {
+    size_t sniffed = d->sniffed;
+    d->sniffed = 0;
+    return sniffed ? (ssize_t)sniffed : byte_source_read(d->input, sizeof d->input, d->source, &d->source_failure);
+}
+
+static la_ssize_t on_input_wanted(struct archive *archive, void *owner, const void **block) {
+    (void)archive;
+    struct decompressor *d = owner;
+    *block = d->input;
+    ssize_t n = read_input(d);
+    return n < 0 ? ARCHIVE_FATAL : n;
+}
+
+static int damaged(const struct decompressor *d, const char *why, dsec_error *err) {
+    if (d->source_failure.code < 0) return error_set(err, d->source_failure.code, "%s", d->source_failure.message);
     return error_set(err, -EINVAL, "the archive is truncated or damaged: %s", why ? why : "it does not decompress");
 }
 
@@ -49,23 +65,23 @@ static int open_other(struct decompressor *d, dsec_error *err) {
     struct archive_entry *entry;
     if (archive_read_open(d->other, d, NULL, on_input_wanted, NULL) != ARCHIVE_OK ||
         archive_read_next_header(d->other, &entry) != ARCHIVE_OK)
-        return damaged(archive_error_string(d->other), err);
+        return damaged(d, archive_error_string(d->other), err);
     return 0;
 }
 
 static int start(struct decompressor *d, dsec_error *err) {
     ssize_t n = read_input(d);
-    if (n < 0) return error_errno(err, "read the archive");
-    if (n == 0) return error_set(err, -EINVAL, "the archive is empty");
+    if (n < 0) return damaged(d, NULL, err);
+    if (n == 0) return 0;
     d->sniffed = (size_t)n;
     if (n < 2 || d->input[0] != 0x1f || d->input[1] != 0x8b) return open_other(d, err);
     d->is_gzip = inflateInit2(&d->gzip, ZLIB_GZIP_ONLY + MAX_WBITS) == Z_OK;
     return d->is_gzip ? 0 : error_set(err, -ENOMEM, "no memory to read the archive");
 }
 
-int decompressor_new(struct decompressor **out, int fd, dsec_error *err) {
+int decompressor_new(struct decompressor **out, struct byte_source *source, dsec_error *err) {
     struct decompressor *d = must_new(struct decompressor);
-    d->fd = fd;
+    d->source = source;
     int code = start(d, err);
     if (code < 0) {
         decompressor_free(d);
@@ -82,8 +98,8 @@ static ssize_t read_gzip(struct decompressor *d, dsec_error *err) {
     while (z->avail_out == sizeof d->output) {
         if (z->avail_in == 0) {
             ssize_t n = read_input(d);
-            if (n < 0) return error_errno(err, "read the archive");
-            if (n == 0) return d->between_members ? 0 : damaged("the gzip stream ends early", err);
+            if (n < 0) return damaged(d, NULL, err);
+            if (n == 0) return d->between_members ? 0 : damaged(d, "the gzip stream ends early", err);
             z->next_in = d->input;
             z->avail_in = (uInt)n;
         }
@@ -94,7 +110,7 @@ static ssize_t read_gzip(struct decompressor *d, dsec_error *err) {
             continue;
         }
         int status = inflate(z, Z_NO_FLUSH);
-        if (status != Z_OK && status != Z_STREAM_END) return damaged(z->msg, err);
+        if (status != Z_OK && status != Z_STREAM_END) return damaged(d, z->msg, err);
         d->between_members = status == Z_STREAM_END;
         if (d->between_members) inflateReset(z);
     }
@@ -104,8 +120,9 @@ static ssize_t read_gzip(struct decompressor *d, dsec_error *err) {
 ssize_t decompressor_read(const void **block, struct decompressor *d, dsec_error *err) {
     *block = d->output;
     if (d->is_gzip) return read_gzip(d, err);
+    if (!d->other) return 0;
     la_ssize_t n = archive_read_data(d->other, d->output, sizeof d->output);
-    return n < 0 ? damaged(archive_error_string(d->other), err) : n;
+    return n < 0 ? damaged(d, archive_error_string(d->other), err) : n;
 }
 
 void decompressor_free(struct decompressor *d) {

@@ -1,14 +1,26 @@
 /* The bytes of a stream that is plain, or compressed with gzip, bzip2, xz or zstd. No other program is run. */
 #pragma once
 
-#include "base/error.h"
+#include "layer/spool.h"
 
+#include <stdint.h>
 #include <sys/types.h>
 
 struct decompressor;
 
-/* Borrows `fd`, a blocking descriptor, and reads its first bytes. Refuses an empty stream. */
-int decompressor_new(struct decompressor **out, int fd, dsec_error *err);
+/* Part of a spool, or else a blocking descriptor from its position to its end. */
+struct byte_source {
+    int fd;
+    const struct spool *spool;
+    uint64_t offset, size; /* for a descriptor, the size is only for reports of progress, and may be 0 */
+    uint64_t consumed;
+};
+
+/* Short only at the end. */
+ssize_t byte_source_read(void *out, size_t size, struct byte_source *source, dsec_error *err);
+
+/* Borrows the source, and reads its first bytes. */
+int decompressor_new(struct decompressor **out, struct byte_source *source, dsec_error *err);
 /* The next block, which lasts until the next call. 0 once the stream has ended and its checksum has held. */
 ssize_t decompressor_read(const void **block, struct decompressor *d, dsec_error *err);
 void decompressor_free(struct decompressor *d);

@@ -67,7 +67,6 @@ uint64_t *layer_chunk_starts(const struct layer_view *layer) {
 }
 
 uint32_t layer_chunk_at(const uint64_t *starts, uint32_t chunk_count, uint64_t offset) {
-    assert(offset < starts[chunk_count]);
     uint32_t low = 0, high = chunk_count;
     while (high - low > 1) {
         uint32_t middle = low + (high - low) / 2;

@@ -1,0 +1,107 @@
+#include "layer/xattrs.h"
+
+#include "base/ids.h"
+#include "base/memory.h"
+
+#include <assert.h>
+#include <linux/capability.h>
+#include <linux/limits.h>
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+
+#define ACCESS_ACL "system.posix_acl_access"
+#define DEFAULT_ACL "system.posix_acl_default"
+#define OVERLAY_PREFIX "trusted.overlay."
+
+/* Then the name without its prefix, the value, and padding to four bytes. */
+struct entry {
+    uint8_t name_size, prefix;
+    uint16_t value_size;
+};
+
+static const char *const prefixes[] = {[1] = "user.", ACCESS_ACL, DEFAULT_ACL, "trusted.", [6] = "security."};
+
+static bool starts_with(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+/* overlayfs would obey its own attributes, a SELinux label belongs to the host that made the archive, and Linux has no
+ * place for other systems' namespaces, such as com.apple. */
+bool xattr_is_kept(const char *name, mode_t type) {
+    if (starts_with(name, OVERLAY_PREFIX) || strcmp(name, "security.selinux") == 0) return false;
+    if (starts_with(name, "user.")) return S_ISREG(type) || S_ISDIR(type);
+    if (strcmp(name, ACCESS_ACL) == 0) return !S_ISLNK(type);
+    if (strcmp(name, DEFAULT_ACL) == 0) return S_ISDIR(type);
+    return starts_with(name, "security.") || starts_with(name, "trusted.");
+}
+
+static uint8_t split(const char **name) {
+    uint8_t prefix = 0;
+    while (prefix < COUNT_OF(prefixes) && !(prefixes[prefix] && starts_with(*name, prefixes[prefix]))) prefix++;
+    assert(prefix < COUNT_OF(prefixes));
+    *name += strlen(prefixes[prefix]);
+    return prefix;
+}
+
+/* The offset of the first entry whose name is `name`, or with `as_prefix` starts so; or else `size`. */
+static size_t find(const uint8_t *entries, size_t size, const char *name, bool as_prefix) {
+    uint8_t prefix = split(&name);
+    size_t length = strlen(name);
+    struct entry entry;
+    for (size_t at = 0; at + sizeof entry + length <= size;) {
+        memcpy(&entry, entries + at, sizeof entry);
+        if (entry.prefix == prefix && (as_prefix ? entry.name_size >= length : entry.name_size == length) &&
+            memcmp(entries + at + sizeof entry, name, length) == 0)
+            return at;
+        at += roundup(sizeof entry + entry.name_size + entry.value_size, sizeof entry);
+    }
+    return size;
+}
+
+bool xattrs_have(const uint8_t *entries, size_t size, const char *name) {
+    return find(entries, size, name, false) < size;
+}
+
+size_t xattrs_own_size(const uint8_t *entries, size_t size) {
+    return find(entries, size, OVERLAY_PREFIX, true);
+}
+
+/* Nobody checks an ACL that comes from a mounted filesystem, and every access to its file would fail. */
+static bool acl_is_valid(const uint8_t *value, size_t size) {
+    struct posix_acl_xattr_header header;
+    struct posix_acl_xattr_entry entry;
+    if (size < sizeof header || (size - sizeof header) % sizeof entry) return false;
+    memcpy(&header, value, sizeof header);
+    unsigned seen = 0, last = 0, named = ACL_USER | ACL_GROUP, needed = ACL_USER_OBJ | ACL_GROUP_OBJ | ACL_OTHER;
+    for (size_t at = sizeof header; at < size; at += sizeof entry, last = entry.e_tag) {
+        memcpy(&entry, value + at, sizeof entry);
+        if (!powerof2(entry.e_tag) || entry.e_tag > ACL_OTHER || entry.e_perm > 7) return false;
+        if (entry.e_tag & named ? entry.e_tag < last || entry.e_id >= IDS_COUNT : entry.e_tag <= last) return false;
+        seen |= entry.e_tag;
+    }
+    return header.a_version == POSIX_ACL_XATTR_VERSION && (seen & needed) == needed &&
+           (!(seen & named) || seen & ACL_MASK);
+}
+
+static bool is_valid(const char *name, const void *value, size_t size) {
+    if (strcmp(name, ACCESS_ACL) == 0 || strcmp(name, DEFAULT_ACL) == 0) return acl_is_valid(value, size);
+    if (strcmp(name, "security.capability") == 0) return size == XATTR_CAPS_SZ_2 || size == XATTR_CAPS_SZ_3;
+    return strlen(name) <= XATTR_NAME_MAX && strchr(name, '.')[1] != '\0';
+}
+
+int xattrs_add(struct buffer *entries, const char *name, const void *value, size_t size, dsec_error *err) {
+    if (!is_valid(name, value, size)) return error_set(err, -EINVAL, "its attribute %.100s is malformed", name);
+    if (xattrs_have(buffer_data(entries), buffer_size(entries), name)) return 0;
+    if (size > UINT16_MAX)
+        return error_set(err, -E2BIG, "its attribute %.100s is longer than %d bytes", name, UINT16_MAX);
+    struct entry entry = {.prefix = split(&name), .value_size = (uint16_t)size};
+    entry.name_size = (uint8_t)strlen(name);
+    buffer_append(entries, &entry, sizeof entry);
+    buffer_append(entries, name, entry.name_size);
+    buffer_append(entries, value, size);
+    buffer_append(entries, "\0\0", -buffer_size(entries) % sizeof entry);
+    return 0;
+}

@@ -1,0 +1,24 @@
+/* A file's extended attributes, as the run of entries that EROFS keeps after an inode. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+/* What a layer tells overlayfs. An origin makes it hide whiteouts even in a directory that no other layer has. */
+#define XATTR_OPAQUE "trusted.overlay.opaque"
+#define XATTR_HAS_WHITEOUTS "trusted.overlay.origin"
+/* On a directory that the layer only implies. overlayfs ignores it, and hides it as one of its own. */
+#define XATTR_IMPLIED "trusted.overlay.dsec.implied"
+
+enum { XATTRS_MAX = 128 * 1024 };
+
+/* Whether a file of this type keeps the attribute in an image. */
+bool xattr_is_kept(const char *name, mode_t type);
+/* Refuses what Linux would. The name is one that is kept, or one of the above. A repeated name is left out. */
+int xattrs_add(struct buffer *entries, const char *name, const void *value, size_t size, dsec_error *err);
+bool xattrs_have(const uint8_t *entries, size_t size, const char *name);
+/* How many bytes come before the first of the three names above. */
+size_t xattrs_own_size(const uint8_t *entries, size_t size);
