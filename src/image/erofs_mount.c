@@ -8,6 +8,7 @@
 #include <linux/loop.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
@@ -18,10 +19,18 @@
 /* Anyone on the machine may take a free loop device between our finding it and our configuring it. */
 enum { LOOP_TRIES = 256, LOOP_BLOCK_BYTES = 4096 };
 
-static int mount_source(int *out, const char *source, int userns_fd, dsec_error *err) {
+struct source {
+    char path[32]; /* "" for none */
+};
+
+static int mount_sources(int *out, const struct source *file, const struct source *blob, bool direct, int userns_fd,
+                         dsec_error *err) {
     AUTO_FD int context = fsopen("erofs", FSOPEN_CLOEXEC);
     if (context < 0 && errno == ENODEV) return error_set(err, -ENOTSUP, "the kernel has no EROFS; see `dsec doctor`");
-    if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "source", source, 0) < 0 ||
+    /* This keeps a blob's data from being cached twice. Linux 6.12 lacks the option. */
+    if (direct) fsconfig(context, FSCONFIG_SET_FLAG, "directio", NULL, 0);
+    if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "source", file->path, 0) < 0 ||
+        (*blob->path && fsconfig(context, FSCONFIG_SET_STRING, "device", blob->path, 0) < 0) ||
         fsconfig(context, FSCONFIG_SET_FLAG, "ro", NULL, 0) < 0 ||
         fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
         return error_errno(err, "open it as EROFS");
@@ -33,13 +42,19 @@ static int mount_source(int *out, const char *source, int userns_fd, dsec_error 
     return 0;
 }
 
-int erofs_mount_file(int *out, int file_fd, int userns_fd, dsec_error *err) {
-    char source[32]; /* the real path may be longer than the 255 bytes that fsconfig takes */
-    snprintf(source, sizeof source, "/proc/self/fd/%d", file_fd);
-    return mount_source(out, source, userns_fd, err);
+/* The real path may be longer than the 255 bytes that fsconfig takes. */
+static struct source source_of(int fd) {
+    struct source source = {""};
+    if (fd >= 0) snprintf(source.path, sizeof source.path, "/proc/self/fd/%d", fd);
+    return source;
 }
 
-int erofs_mount_loop(int *out, int file_fd, int userns_fd, dsec_error *err) {
+int erofs_mount_file(int *out, int file_fd, int blob_fd, int userns_fd, dsec_error *err) {
+    struct source file = source_of(file_fd), blob = source_of(blob_fd);
+    return mount_sources(out, &file, &blob, blob_fd >= 0, userns_fd, err);
+}
+
+static int loop_attach(int *out, int file_fd, dsec_error *err) {
     AUTO_FD int control = open("/dev/loop-control", O_RDWR | O_CLOEXEC);
     if (control < 0) return error_errno(err, "it needs a loop device (modprobe loop): open /dev/loop-control");
     /* Direct I/O keeps the data from being cached twice. The kernel drops the flag where it cannot be had. */
@@ -52,10 +67,21 @@ int erofs_mount_loop(int *out, int file_fd, int userns_fd, dsec_error *err) {
         char path[32];
         snprintf(path, sizeof path, "/dev/loop%d", number);
         AUTO_FD int device = open(path, O_RDONLY | O_CLOEXEC);
-        if (device >= 0 && ioctl(device, LOOP_CONFIGURE, &config) == 0) return mount_source(out, path, userns_fd, err);
+        if (device >= 0 && ioctl(device, LOOP_CONFIGURE, &config) == 0) {
+            *out = fd_move(&device);
+            return 0;
+        }
         if (errno != EBUSY && errno != ENXIO) return error_errno(err, "set up %s", path);
     }
     return error_set(err, -EAGAIN, "every free loop device was taken by another program first");
+}
+
+int erofs_mount_loop(int *out, int file_fd, int blob_fd, int userns_fd, dsec_error *err) {
+    AUTO_FD int file_device = -1, blob_device = -1;
+    int code = loop_attach(&file_device, file_fd, err);
+    if (code == 0 && blob_fd >= 0) code = loop_attach(&blob_device, blob_fd, err);
+    struct source file = source_of(file_device), blob = source_of(blob_device);
+    return code < 0 ? code : mount_sources(out, &file, &blob, false, userns_fd, err);
 }
 
 static int map_and_open(int *userns_fd, pid_t pid, dsec_error *err) {

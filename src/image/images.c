@@ -1,253 +1,284 @@
+/* Opens the parts, and passes each call to the one whose job it is. */
 #include "image/images.h"
 
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/memory.h"
-#include "image/catalog.h"
+#include "base/text.h"
+#include "image/chunk_index.h"
 #include "image/import.h"
-#include "image/mounts.h"
+#include "image/legacy.h"
+#include "image/listing.h"
+#include "image/names.h"
+#include "image/notices.h"
+#include "image/pins.h"
+#include "image/stack_table.h"
+#include "image/upkeep.h"
 
 #include <fcntl.h>
-#include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
-#include <sys/stat.h>
-#include <uthash.h>
 
-/* An image that has been asked for. The first to ask loads it, and the others wait for that. */
-struct loaded_image {
-    struct image image;
-    struct manifest manifest;
-    struct layer_mount **layers;
-    char *name;
-    size_t holders; /* the table is one */
-    bool is_loading, is_in_table;
-    dsec_error failure;
-    UT_hash_handle hh;
-};
+/* Holds the digest of the last store's URL, which may carry a secret. */
+#define KNOWN_STORE_FILE "known-store"
+
+enum { UNPIN_WAIT_S = 2 };
 
 struct images {
-    struct catalog catalog;
-    struct mounts *mounts;
-    pthread_mutex_t change_lock; /* for the catalog's exclusive calls; acquiring never takes it */
-    pthread_mutex_t table_lock;  /* never held over a system call */
-    pthread_cond_t load_ended;
-    struct loaded_image *table;
+    const struct images_options *options;
+    char *directory, *store_url;
+    int directory_fd;
+    struct repository repository;
+    struct pager_options pager_options;
+    bool pager_has_resumed, has_started;
+    struct progress life;
+    struct stack_context context;
+    struct stack_table *stacks;
+    struct name_pages pages;
+    pthread_mutex_t overdue_lock; /* guards these two, and is held over the call */
+    void (*on_overdue)(void *context, const struct digest *layer, const char *reason);
+    void *overdue_context;
 };
 
-int images_open(struct images **out, const char *state_dir, dsec_error *err) {
-    if (strpbrk(state_dir, ":,\\"))
-        return error_set(err, -EINVAL,
-                         "the state directory %s has ':', ',' or '\\' in its path, which overlayfs "
-                         "takes for separators",
-                         state_dir);
-    char directory[PATH_MAX], mount_points[PATH_MAX];
-    if (snprintf(directory, sizeof directory, "%s/images", state_dir) >= PATH_MAX ||
-        snprintf(mount_points, sizeof mount_points, "%s/images/mnt", state_dir) >= PATH_MAX)
-        return error_set(err, -ENAMETOOLONG, "the state directory's path is too long");
-    struct catalog catalog;
-    struct mounts *mounts;
-    int code = directory_make_all(mount_points, 0700, (uid_t)-1, (gid_t)-1, err);
-    if (code == 0) code = catalog_open(&catalog, directory, err);
-    if (code < 0) return code;
-    code = mounts_new(&mounts, mount_points, err);
-    if (code < 0) {
-        catalog_close(&catalog);
-        return code;
-    }
+static char *join(const char *first, const char *second) {
+    char *joined;
+    if (asprintf(&joined, "%s%s", first, second) < 0) abort();
+    return joined;
+}
+
+/* Format 1 needs no conversion. The new number keeps a daemon of that format from missing the later images. */
+static int check_format(int directory_fd, dsec_error *err) {
+    char text[32];
+    uint64_t format = 0;
+    ssize_t length = file_read(text, sizeof text, directory_fd, "format", err);
+    if (length < 0 && length != -ENOENT) return (int)length;
+    if (length >= 0) text[strcspn(text, "\n")] = '\0';
+    if (length >= 0 && !text_to_number(&format, text, INT32_MAX))
+        return error_set(err, -EIO, "its file `format` is damaged");
+    if (format > IMAGE_FORMAT)
+        return error_set(err, -ENOTSUP, "it has format %s, and this dsecd reads only formats up to %d", text,
+                         IMAGE_FORMAT);
+    if (format == IMAGE_FORMAT) return 0;
+    return file_replace(directory_fd, "format", text, (size_t)snprintf(text, sizeof text, "%d\n", IMAGE_FORMAT), 0600,
+                        err);
+}
+
+static int open_directory(struct images *images, dsec_error *err) {
+    struct repository *r = &images->repository;
+    if (directory_ensure(&images->directory_fd, AT_FDCWD, images->directory, 0700, err) < 0 ||
+        check_format(images->directory_fd, err) < 0 ||
+        directory_ensure(&r->staging_fd, images->directory_fd, "staging", 0700, err) < 0)
+        return error_wrap(err, "%s", images->directory);
+    r->legacy = legacy_open(images->directory_fd, r->staging_fd);
+    AUTO_FREE char *index_path = join(images->directory, "/chunks-1.db");
+    r->index = chunk_index_new(index_path);
+    return mounts_new(&images->context.mounts, r, images->directory, err);
+}
+
+/* A store that is new to the node must answer, which catches a mistake in its URL. Later starts do not wait for it,
+ * since running sandboxes need their daemon back. */
+static int meet_store(struct images *images, dsec_error *err) {
+    struct digest url;
+    char known[2 * sizeof url.hex];
+    digest_of_bytes(&url, images->store_url, strlen(images->store_url));
+    if (file_read(known, sizeof known, images->directory_fd, KNOWN_STORE_FILE, NULL) > 0 && !strcmp(known, url.hex))
+        return 0;
+    struct repository impatient = {0};
+    if (store_open(&impatient.store, images->store_url, 0, err) < 0) return error_code(err);
+    int code = store_create(impatient.store, err);
+    if (code == 0) code = repository_check(&impatient, false, err);
+    store_close(impatient.store);
+    return code < 0 ? code : file_replace(images->directory_fd, KNOWN_STORE_FILE, url.hex, strlen(url.hex), 0600, err);
+}
+
+static void pass_on_overdue(void *context, const struct digest *layer, const char *reason) {
+    struct images *images = context;
+    pthread_mutex_lock(&images->overdue_lock);
+    if (images->on_overdue) images->on_overdue(images->overdue_context, layer, reason);
+    pthread_mutex_unlock(&images->overdue_lock);
+}
+
+static int open_parts(struct images *images, dsec_error *err) {
+    const struct images_options *o = images->options;
+    struct repository *r = &images->repository;
+    if (strpbrk(o->state_dir, ":,\\"))
+        return error_set(
+            err, -EINVAL,
+            "the state directory %s has ':', ',' or '\\' in its path, which overlayfs takes for separators",
+            o->state_dir);
+    if (registry_options_check(&o->registries, err) < 0 || open_directory(images, err) < 0) return error_code(err);
+    if (meet_store(images, err) < 0 || store_open(&r->store, images->store_url, o->patience_ms, err) < 0)
+        return error_wrap(err, "open the image store");
+    r->pins = pins_new(r);
+    images->pager_options =
+        (struct pager_options){o->state_dir,   o->program_dir, images->store_url, o->store_url ? o->cache_bytes : 0,
+                               o->patience_ms, o->home,        pass_on_overdue,   images};
+    if (pager_open(&images->context.pager, &images->pager_has_resumed, &images->pager_options, err) < 0)
+        return error_wrap(err, "start the pager");
+    mounts_use_pager(images->context.mounts, images->context.pager);
+    return 0;
+}
+
+int images_open(struct images **out, const struct images_options *o, dsec_error *err) {
     struct images *images = must_new(struct images);
-    images->catalog = catalog;
-    images->mounts = mounts;
-    pthread_mutex_init(&images->change_lock, NULL);
-    pthread_mutex_init(&images->table_lock, NULL);
-    pthread_cond_init(&images->load_ended, NULL);
+    *images = (struct images){o, join(o->state_dir, "/images"), .directory_fd = -1,
+                              .repository = {.node_id = o->node_id, .staging_fd = -1},
+                              .overdue_lock = PTHREAD_MUTEX_INITIALIZER};
+    AUTO_FREE char *own_store = join(images->directory, "/store");
+    images->store_url = o->store_url ? must_strdup(o->store_url) : join("dir:", own_store);
+    images->context = (struct stack_context){&images->repository, .life = &images->life,
+                                             .registries = o->pulls_on_create ? &o->registries : NULL};
+    images->stacks = stack_table_new(&images->context, o->keep_mounted_ms);
+    if (open_parts(images, err) < 0) {
+        images_close(images, true);
+        return error_code(err);
+    }
     *out = images;
     return 0;
 }
 
-static void drop(struct images *images, struct loaded_image *loaded) {
-    pthread_mutex_lock(&images->table_lock);
-    bool was_last = --loaded->holders == 0;
-    pthread_mutex_unlock(&images->table_lock);
-    if (!was_last) return;
-    for (size_t i = 0; i < loaded->image.layer_count; i++) mounts_drop(images->mounts, loaded->layers[i]);
-    manifest_fini(&loaded->manifest);
-    free(loaded->image.layer_paths);
-    free(loaded->layers);
-    free(loaded->name);
-    free(loaded);
+static void set_on_overdue(struct images *images, void (*on_overdue)(void *, const struct digest *, const char *),
+                           void *context) {
+    pthread_mutex_lock(&images->overdue_lock);
+    images->on_overdue = on_overdue;
+    images->overdue_context = context;
+    pthread_mutex_unlock(&images->overdue_lock);
 }
 
-/* Makes the next acquire read the disk again. On return nobody is still reading the image's old directory. */
-static void forget(struct images *images, const char *name) {
-    struct loaded_image *loaded;
-    pthread_mutex_lock(&images->table_lock);
-    HASH_FIND_STR(images->table, name, loaded);
-    if (loaded) {
-        HASH_DEL(images->table, loaded);
-        loaded->is_in_table = false;
-        while (loaded->is_loading) pthread_cond_wait(&images->load_ended, &images->table_lock);
+void images_start(struct images *images,
+                  void (*on_overdue)(void *context, const struct digest *layer, const char *reason), void *context) {
+    images->has_started = true;
+    mounts_sweep(images->context.mounts);
+    stack_table_start(images->stacks);
+    pins_start(images->repository.pins);
+    set_on_overdue(images, on_overdue, context);
+}
+
+void images_interrupt(struct images *images) {
+    images->life.abandoned = true;
+    set_on_overdue(images, NULL, NULL);
+    stack_table_stop(images->stacks);
+    if (images->repository.store) store_interrupt(images->repository.store);
+}
+
+static void *remove_pins(void *repository) {
+    AUTO_KEY_SET struct key_set pins = {0};
+    dsec_error err;
+    if (notices_list_removable(&pins, repository, PINS_FOLDER, &err) == 0) objects_remove(repository, &pins, &err);
+    return NULL;
+}
+
+/* Otherwise they would hold their objects until they lapse. A store that is slow to answer does not delay the exit. */
+static void try_to_unpin(const struct images *images) {
+    struct repository impatient = {.node_id = images->options->node_id};
+    pthread_t thread;
+    if (store_open(&impatient.store, images->store_url, 0, &(dsec_error){0}) < 0) return;
+    struct timespec deadline = {(time_t)(clock_monotonic_ns() / NS_PER_S) + UNPIN_WAIT_S + 1};
+    if (pthread_create(&thread, NULL, remove_pins, &impatient) == 0 &&
+        pthread_clockjoin_np(thread, NULL, CLOCK_MONOTONIC, &deadline) != 0) {
+        store_interrupt(impatient.store);
+        pthread_join(thread, NULL);
     }
-    pthread_mutex_unlock(&images->table_lock);
-    if (loaded) drop(images, loaded);
+    store_close(impatient.store);
 }
 
-void images_close(struct images *images) {
+void images_close(struct images *images, bool in_use) {
     if (!images) return;
-    while (images->table) forget(images, images->table->name);
-    mounts_free(images->mounts);
-    catalog_close(&images->catalog);
-    pthread_mutex_destroy(&images->change_lock);
-    pthread_mutex_destroy(&images->table_lock);
-    pthread_cond_destroy(&images->load_ended);
+    struct repository *r = &images->repository;
+    images_interrupt(images);
+    stack_table_join(images->stacks);
+    if (in_use && images->context.mounts) mounts_leave_in_use(images->context.mounts);
+    stack_table_free(images->stacks);
+    mounts_free(images->context.mounts);
+    if (images->context.pager) pager_close(images->context.pager, in_use);
+    pins_free(r->pins);
+    if (r->store) store_close(r->store);
+    if (!in_use && images->has_started) try_to_unpin(images);
+    chunk_index_free(r->index);
+    legacy_close(r->legacy);
+    name_pages_fini(&images->pages);
+    fd_close(&r->staging_fd);
+    fd_close(&images->directory_fd);
+    free(images->store_url);
+    free(images->directory);
     free(images);
 }
 
-static int hold_layer(struct layer_mount **out, struct images *images, int dir_fd, const struct manifest_layer *layer,
-                      dsec_error *err) {
-    AUTO_FD int fd = openat(dir_fd, layer->digest.hex, O_RDONLY | O_CLOEXEC);
-    struct stat st;
-    if (fd < 0 || fstat(fd, &st) < 0) return error_errno(err, "open it");
-    /* EROFS would mount a short file, and the workload would meet the fault as its own. */
-    if ((uint64_t)st.st_size != layer->size_bytes)
-        return error_set(err, -EIO, "its file has the wrong size; remove the image and import it again");
-    return mounts_hold(out, images->mounts, &layer->digest, fd, err);
+void images_read_stats(struct images_stats *out, struct images *images) {
+    pager_read_stats(&out->pager, images->context.pager);
+    out->mounted_layers = mounts_count(images->context.mounts);
 }
 
-static int load(struct images *images, struct loaded_image *loaded, dsec_error *err) {
-    AUTO_FD int dir_fd = -1;
-    const struct manifest *m = &loaded->manifest;
-    int code = catalog_find(&loaded->manifest, &dir_fd, &images->catalog, loaded->name, err);
-    if (code < 0) return code;
-    loaded->layers = must_calloc(m->layer_count, sizeof *loaded->layers);
-    loaded->image = (struct image){.info = m->info, .layer_paths = must_calloc(m->layer_count, sizeof(char *))};
-    for (size_t i = 0; i < m->layer_count; i++) {
-        if (hold_layer(&loaded->layers[i], images, dir_fd, &m->layers[i], err) < 0) {
-            /* The fault is the node's. These two codes would blame the request. */
-            if (err->code == -ENOENT || err->code == -EINVAL) err->code = -EIO;
-            return error_wrap(err, "image %s: layer %.12s", loaded->name, m->layers[i].digest.hex);
-        }
-        loaded->image.layer_paths[loaded->image.layer_count++] = layer_mount_path(loaded->layers[i]);
-    }
-    return 0;
-}
-
-/* Called and returns with table_lock, which it gives up meanwhile. A failure is not remembered. */
-static struct loaded_image *add_and_load(struct images *images, const char *name) {
-    struct loaded_image *loaded = must_new(struct loaded_image);
-    *loaded = (struct loaded_image){.name = must_strdup(name), .holders = 2, .is_loading = true, .is_in_table = true};
-    HASH_ADD_KEYPTR(hh, images->table, loaded->name, strlen(loaded->name), loaded);
-    pthread_mutex_unlock(&images->table_lock);
-    int code = load(images, loaded, &loaded->failure);
-    pthread_mutex_lock(&images->table_lock);
-    if (code < 0 && loaded->is_in_table) {
-        HASH_DEL(images->table, loaded);
-        loaded->holders--;
-    }
-    loaded->is_loading = false;
-    pthread_cond_broadcast(&images->load_ended);
-    return loaded;
-}
-
-int images_acquire(const struct image **out, struct images *images, const char *name, dsec_error *err) {
-    int code = image_name_check(name, err);
-    if (code < 0) return code;
-    struct loaded_image *loaded;
-    pthread_mutex_lock(&images->table_lock);
-    HASH_FIND_STR(images->table, name, loaded);
-    if (loaded)
-        loaded->holders++;
-    else
-        loaded = add_and_load(images, name);
-    while (loaded->is_loading) pthread_cond_wait(&images->load_ended, &images->table_lock);
-    pthread_mutex_unlock(&images->table_lock);
-    if (loaded->failure.code < 0) {
-        code = error_set(err, loaded->failure.code, "%s", loaded->failure.message);
-        drop(images, loaded);
-        return code;
-    }
-    *out = &loaded->image;
-    return 0;
-}
-
-void images_release(struct images *images, const struct image *image) {
-    if (image) drop(images, CONTAINER_OF(image, struct loaded_image, image));
-}
-
-/* After a name has changed on disk, and before the files that it used to mean are discarded. */
-static int settle_change(struct images *images, const char *name, dsec_error *err) {
-    forget(images, name);
-    return catalog_sync(&images->catalog, err);
-}
-
-int images_import(struct image_info **out, struct images *images, const char *name, const struct image_config *config,
-                  int tar_fd, const atomic_bool *abandoned, dsec_error *err) {
-    struct workspace workspace = {.fd = -1};
-    int code = image_name_check(name, err);
-    if (code == 0) code = image_config_check(config, err);
-    if (code == 0) code = workspace_new(&workspace, &images->catalog, err);
-    if (code < 0) return code;
-    AUTO_MANIFEST struct manifest manifest = {0};
-    struct manifest_layer layer;
-    code = import_layer(&layer, workspace.fd, tar_fd, abandoned, err);
-    if (code == 0) manifest_init(&manifest, name, config, clock_unix_ms(), &layer, 1);
-
-    pthread_mutex_lock(&images->change_lock);
-    if (*abandoned) code = error_set(err, -ECANCELED, "the import was abandoned");
-    if (code == 0) code = catalog_publish(&images->catalog, &workspace, &manifest, err);
-    if (code == 0) code = settle_change(images, name, err);
-    workspace_discard(&workspace, &images->catalog);
-    pthread_mutex_unlock(&images->change_lock);
-    if (code == 0) *out = manifest_into_info(&manifest);
+/* Even a change that has failed may have taken effect. */
+static int after_change(struct images *images, const char *name, int code) {
+    stack_table_forget(images->stacks, name);
     return code;
+}
+
+int images_import(struct image_info **out, struct images *images, const struct import_request *request, int tar_fd,
+                  struct progress *progress, dsec_error *err) {
+    return after_change(images, request->name,
+                        import_archive(out, &images->repository, request, tar_fd, progress, err));
+}
+
+int images_pull(struct image_info **out, struct images *images, const struct pull_request *request,
+                struct progress *progress, dsec_error *err) {
+    struct pull_request named = *request;
+    if (!*named.name) named.name = named.reference;
+    return after_change(
+        images, named.name,
+        import_from_registry(out, &images->repository, &images->options->registries, &named, progress, err));
 }
 
 int images_remove(struct images *images, const char *name, dsec_error *err) {
-    int code = image_name_check(name, err);
-    if (code < 0) return code;
-    struct workspace workspace;
-    pthread_mutex_lock(&images->change_lock);
-    code = catalog_withdraw(&workspace, &images->catalog, name, err);
-    if (code == 0) {
-        code = settle_change(images, name, err);
-        workspace_discard(&workspace, &images->catalog);
-    }
-    pthread_mutex_unlock(&images->change_lock);
-    return code;
+    return after_change(images, name, names_remove(&images->repository, name, err));
 }
 
-static int read_infos(struct image_info **infos, const struct catalog *catalog, char **names, size_t count,
-                      dsec_error *err) {
-    for (size_t i = 0; i < count; i++) {
-        AUTO_FD int dir_fd = -1;
-        struct manifest manifest;
-        int code = catalog_find(&manifest, &dir_fd, catalog, names[i], err);
-        if (code < 0) return code;
-        infos[i] = manifest_into_info(&manifest);
-    }
+int images_inspect(struct image_info **out, struct images *images, const char *name, dsec_error *err) {
+    AUTO_MANIFEST struct manifest *m = NULL;
+    if (names_find(&m, &images->repository, name, err) < 0) return error_code(err);
+    *out = manifest_describe(m);
     return 0;
 }
 
 int images_list(struct image_info ***out, size_t *count, struct images *images, const char *after, size_t limit,
                 dsec_error *err) {
-    AUTO_FREE char **names = NULL;
-    size_t found = 0;
-    /* A name that is being replaced can slip past a concurrent reading of its directory. */
-    pthread_mutex_lock(&images->change_lock);
-    int code = catalog_names(&names, &found, &images->catalog, after, limit, err);
-    struct image_info **infos = must_calloc(found, sizeof *infos);
-    if (code == 0) code = read_infos(infos, &images->catalog, names, found, err);
-    pthread_mutex_unlock(&images->change_lock);
-    for (size_t i = 0; i < found; i++) {
-        free(names[i]);
-        if (code < 0) image_info_free(infos[i]);
-    }
-    if (code < 0) {
-        free(infos);
-        return code;
-    }
-    *out = infos;
-    *count = found;
-    return 0;
+    return name_pages_read(out, count, &images->pages, &images->repository, after, limit, err);
+}
+
+int images_verify(struct verify_report *out, struct images *images, const char *name, struct progress *progress,
+                  dsec_error *err) {
+    return verify_image(out, &images->repository, name, progress, err);
+}
+
+int images_collect(struct collect_report *out, struct images *images, bool dry_run, struct progress *progress,
+                   dsec_error *err) {
+    stack_table_drop_idle(images->stacks);
+    return collect_unused(out, &images->repository, dry_run, progress, err);
+}
+
+const struct image_stack *images_try_stack(struct images *images, const char *const *names, size_t count) {
+    return stack_table_try(images->stacks, names, count);
+}
+
+int images_stack(const struct image_stack **out, struct images *images, const char *const *names, size_t count,
+                 dsec_error *err) {
+    return stack_table_get(out, images->stacks, names, count, err);
+}
+
+void images_hold(struct images *images, const struct image_stack *stack) {
+    stack_table_hold(images->stacks, stack);
+}
+
+void images_release(struct images *images, const struct image_stack *stack) {
+    stack_table_release(images->stacks, stack);
+}
+
+int images_adopt(const struct image_stack **out, struct images *images, const struct digest *paged, size_t count,
+                 dsec_error *err) {
+    if (count > 0 && !images->pager_has_resumed)
+        return error_set(err, -ESRCH,
+                         "the pager died while no daemon was running, so reads of the image may have failed");
+    int code = stack_table_adopt(out, images->stacks, paged, count, err);
+    return code == -ENOENT ? err->code = -ESRCH : code;
 }

@@ -1,43 +1,155 @@
+/* An archive is first unpacked as a root filesystem. If its files turn out to be an image's, they are read from there.
+ */
 #include "image/import.h"
 
-#include "base/fd.h"
-#include "base/file.h"
 #include "base/memory.h"
-#include "base/remove.h"
-#include "image/erofs_build.h"
-#include "image/unpack.h"
+#include "image/assembly.h"
+#include "image/config.h"
+#include "image/names.h"
+#include "layer/paths.h"
 
-#include <fcntl.h>
 #include <stdio.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include <sys/param.h>
 
-#define TREE "tree"
-#define NEW_LAYER "new-layer"
+struct archive_files {
+    struct oci_files files;
+    struct blob_supplier supplier;
+    struct assembly *unpacked;
+    const struct spool *spool;
+    const char *folder; /* that holds the image */
+};
 
-static const struct unpack_limits limits = {.bytes = 128 * GIB, .entries = 4000000};
-
-static int build(int dir_fd, int tar_fd, const atomic_bool *abandoned, dsec_error *err) {
-    AUTO_FD int tree_fd = -1;
-    int code = directory_ensure(&tree_fd, dir_fd, TREE, 0700, err);
-    if (code == 0) code = unpack_archive(tree_fd, tar_fd, &limits, abandoned, err);
-    return code < 0 ? code : erofs_build(dir_fd, NEW_LAYER, TREE, abandoned, err);
+static int find_file(struct byte_source *out, const struct archive_files *a, const char *path, dsec_error *err) {
+    char whole[PATH_MAX];
+    snprintf(whole, sizeof whole, "%s/%s", a->folder, path);
+    const struct inode *file = path_to_file(&a->unpacked->tree, whole);
+    if (!file) return error_set(err, -ENOENT, "the archive has no file \"%.150s\"", path);
+    *out = (struct byte_source){.spool = a->spool, .offset = file->offset, .size = file->size};
+    return 0;
 }
 
-int import_layer(struct manifest_layer *out, int dir_fd, int tar_fd, const atomic_bool *abandoned, dsec_error *err) {
-    int code = build(dir_fd, tar_fd, abandoned, err);
-    /* Before the sync, so that most of the unpacked files never have to reach the disk. */
-    int removed = remove_tree(dir_fd, TREE, code < 0 ? NULL : err);
-    if (code < 0 || removed < 0) return code < 0 ? code : removed;
-
-    AUTO_FD int fd = openat(dir_fd, NEW_LAYER, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return error_errno(err, "open the new layer");
-    code = digest_of_file(&out->digest, fd, err);
-    if (code < 0) return code;
-    struct stat st;
-    if (fstat(fd, &st) < 0 || fchmod(fd, 0400) < 0 || fsync(fd) < 0 ||
-        renameat(dir_fd, NEW_LAYER, dir_fd, out->digest.hex) < 0)
-        return error_errno(err, "write the new layer");
-    out->size_bytes = (uint64_t)st.st_size;
+static int read_file(char **out, size_t *size, struct oci_files *files, const char *path, size_t max, dsec_error *err) {
+    struct byte_source source;
+    if (find_file(&source, CONTAINER_OF(files, struct archive_files, files), path, err) < 0) return error_code(err);
+    if (source.size > max) return error_set(err, -E2BIG, "\"%.150s\" is longer than %zu bytes", path, max);
+    AUTO_FREE char *text = must_calloc(1, source.size + 1);
+    if (byte_source_read(text, source.size, &source, err) < 0) return fault_not_of_request(err);
+    *size = source.size;
+    *out = text;
+    text = NULL;
     return 0;
+}
+
+static int check_digest(struct byte_source source, const struct oci_layer *layer, struct progress *progress,
+                        dsec_error *err) {
+    AUTO_FREE void *block = must_realloc(NULL, MIB);
+    struct hasher *hasher = hasher_new();
+    ssize_t n;
+    while ((n = progress_check(progress, err)) == 0 && (n = byte_source_read(block, MIB, &source, err)) > 0)
+        hasher_add(hasher, block, (size_t)n);
+    struct digest digest;
+    hasher_finish(&digest, hasher);
+    if (n < 0) return fault_not_of_request(err);
+    if (source.size == layer->size_bytes && digest_equal(&digest, &layer->digest)) return 0;
+    return error_set(err, -EINVAL,
+                     "\"%.150s\" is damaged: it does not have the size and digest that its manifest states",
+                     layer->path);
+}
+
+static int supply_from_archive(struct byte_source *out, struct blob_supplier *supplier, const struct oci_layer *layer,
+                               struct spool *scratch, const char *step, dsec_error *err) {
+    (void)scratch, (void)step;
+    struct archive_files *a = CONTAINER_OF(supplier, struct archive_files, supplier);
+    if (find_file(out, a, layer->path, err) < 0) return err->code = -EINVAL;
+    return layer->has_digest ? check_digest(*out, layer, a->unpacked->progress, err) : 0;
+}
+
+/* `tar cf image.tar layout/` puts the image in a folder. macOS adds a file "._layout" beside it. */
+static bool holds_image(struct archive_files *a) {
+    if (oci_files_hold_image(&a->files)) return true;
+    size_t count, visible = 0;
+    AUTO_FREE struct dentry **children = dentry_children(&count, a->unpacked->tree.root, 0);
+    for (size_t i = 0; i < count; i++)
+        if (children[i]->name[0] != '.' && visible++ == 0) a->folder = children[i]->name;
+    return visible == 1 && oci_files_hold_image(&a->files);
+}
+
+static int import_image(struct image_info **out, struct archive_files *files, const struct import_request *request,
+                        dsec_error *err) {
+    AUTO_OCI_IMAGE struct oci_image image = {0};
+    AUTO_ASSEMBLY struct assembly *a = assembly_new(files->unpacked->repository, files->unpacked->progress);
+    if (oci_files_resolve(&image, &files->files, request->platform, request->tag, request->name, err) < 0 ||
+        assembly_add_image(a, &image, &files->supplier, err) < 0)
+        return error_code(err);
+    return assembly_publish(out, a, request->name, "", &request->config, err);
+}
+
+static int check_request(const struct import_request *request, dsec_error *err) {
+    if (image_name_check(request->name, err) < 0 || image_config_check(&request->config, err) < 0)
+        return error_code(err);
+    if (*request->path && *request->path != '/')
+        return error_set(err, -EINVAL, "the path inside the image, \"%.100s\", is not absolute", request->path);
+    struct place place;
+    return place_parse(&place, request->path, err) < 0 ? error_wrap(err, "the path inside the image") : 0;
+}
+
+int import_archive(struct image_info **out, struct repository *r, const struct import_request *request, int tar_fd,
+                   struct progress *progress, dsec_error *err) {
+    if (check_request(request, err) < 0) return error_code(err);
+    AUTO_SPOOL struct spool spool = {.fd = -1};
+    if (spool_open(&spool, r->staging_fd, err) < 0) return fault_not_of_request(err);
+    AUTO_ASSEMBLY struct assembly *a = assembly_new(r, progress);
+    struct unpack_request unpacking = {{tar_fd}, &spool, .path = request->path, .step = "read the archive"};
+    struct digest diff_id;
+    if (unpack_archive(&diff_id, &a->unpacker, &unpacking, err) < 0) return error_code(err);
+
+    struct archive_files files = {{read_file}, {supply_from_archive}, a, &spool, ""};
+    if (!*request->path && holds_image(&files)) return import_image(out, &files, request, err);
+    if (*request->platform || *request->tag)
+        return error_set(err, -EINVAL, "a platform or a tag picks an OCI image, but this is a root filesystem");
+    if (assembly_add_root(a, &spool, &diff_id, request->path, err) < 0) return error_code(err);
+    return assembly_publish(out, a, request->name, "", &request->config, err);
+}
+
+struct registry_blobs {
+    struct blob_supplier supplier;
+    struct registry *registry;
+};
+
+static int supply_from_registry(struct byte_source *out, struct blob_supplier *supplier, const struct oci_layer *layer,
+                                struct spool *scratch, const char *step, dsec_error *err) {
+    *out = (struct byte_source){.spool = scratch, .size = layer->size_bytes};
+    return registry_fetch(CONTAINER_OF(supplier, struct registry_blobs, supplier)->registry, layer, scratch->fd, step,
+                          err);
+}
+
+static int pull(struct image_info **out, struct repository *r, const struct registry_options *registries,
+                const struct pull_request *request, struct progress *progress, dsec_error *err) {
+    AUTO_OCI_IMAGE struct oci_image image = {0};
+    struct registry_blobs blobs = {{supply_from_registry}};
+    if (registry_open(&blobs.registry, &image, registries, request->reference, request->platform, &request->credentials,
+                      progress, err) < 0)
+        return error_code(err);
+    AUTO_ASSEMBLY struct assembly *a = assembly_new(r, progress);
+    int code = assembly_add_image(a, &image, &blobs.supplier, err);
+    registry_close(blobs.registry);
+    if (code < 0) return error_wrap(err, "pull %.150s", request->reference);
+    AUTO_FREE char *source = NULL;
+    if (asprintf(&source, "%.*s@" DIGEST_PREFIX "%s", (int)strcspn(request->reference, "@"), request->reference,
+                 image.origin.hex) < 0)
+        abort();
+    return assembly_publish(out, a, request->name, source, NULL, err);
+}
+
+int import_from_registry(struct image_info **out, struct repository *r, const struct registry_options *registries,
+                         const struct pull_request *request, struct progress *progress, dsec_error *err) {
+    struct object_key turn = object_key(NAMES_FOLDER, request->name);
+    if (image_name_check(request->name, err) < 0 || turn_take(&r->turns, turn.text, progress, err) < 0)
+        return error_code(err);
+    AUTO_MANIFEST struct manifest *present = NULL;
+    int code = request->if_missing ? names_find(&present, r, request->name, err) : -ENOENT;
+    if (code == 0) *out = manifest_describe(present);
+    if (code == -ENOENT || code == -EBADMSG) code = pull(out, r, registries, request, progress, err);
+    turn_end(&r->turns, turn.text);
+    return code;
 }

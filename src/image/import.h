@@ -1,7 +1,11 @@
+/* The two ways into the store. They take what images_import and images_pull do. */
 #pragma once
 
-#include "image/manifest.h"
+#include "image/images.h"
+#include "image/repository.h"
 
-/* Turns the tar archive on `tar_fd` into a durable EROFS file in `dir_fd`, named by its digest. Leaves no unpacked
- * files behind. Stops with -ECANCELED once *abandoned is set. */
-int import_layer(struct manifest_layer *out, int dir_fd, int tar_fd, const atomic_bool *abandoned, dsec_error *err);
+int import_archive(struct image_info **out, struct repository *r, const struct import_request *request, int tar_fd,
+                   struct progress *progress, dsec_error *err);
+/* `name` is never "". */
+int import_from_registry(struct image_info **out, struct repository *r, const struct registry_options *registries,
+                         const struct pull_request *request, struct progress *progress, dsec_error *err);

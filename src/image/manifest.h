@@ -1,35 +1,40 @@
-/* What an image is made of, and its form on disk. */
+/* What an image is made of, and its stored form. */
 #pragma once
 
-#include "base/digest.h"
 #include "image/images.h"
+#include "image/key_set.h"
 
-/* Of manifests, and of the store's layout. */
-enum { IMAGE_FORMAT = 1 };
+enum { IMAGE_NAME_MAX = 255, MANIFEST_MAX = 16 << 20, MANIFEST_VERSION_SIZE = 40 };
 
-enum { IMAGE_NAME_MAX = 255, IMAGE_CONFIG_MAX = 64 * 1024 };
+/* Each layer is a mount, and a step in every lookup that misses. So above the first few, each full run of layers also
+ * has a merged form. The runs are fixed, so that images on one base merge it alike. */
+enum { UNMERGED_LAYERS = 12, MERGED_RUN = 8, MERGED_MAX = (OCI_LAYERS_MAX - UNMERGED_LAYERS) / MERGED_RUN };
 
 struct manifest_layer {
-    struct digest digest;
-    uint64_t size_bytes;
+    struct digest digest; /* of its layer file */
+    struct image_layer_info info;
+    bool is_empty;
 };
 
 struct manifest {
-    struct image_info info;
-    struct manifest_layer *layers; /* lowest first */
-    size_t layer_count;
+    struct image_info info; /* without `layers` */
+    bool is_legacy;         /* of format 1: its layers are whole EROFS files on this node */
+    struct manifest_layer layers[OCI_LAYERS_MAX], merged[MERGED_MAX];
+    size_t layer_count, merged_count;
+    struct key_set objects; /* the keys of its layers and packs, which is all that a collection needs to read */
+    char version[MANIFEST_VERSION_SIZE]; /* which of its name's successive manifests this is */
 };
 
-int image_config_check(const struct image_config *config, dsec_error *err);
+/* Works out the digest and the sizes, once the config and the layers are in place. */
+void manifest_seal(struct manifest *m);
+char *manifest_format(const struct manifest *m);
+/* -ENOTSUP for a later format, and -EBADMSG for damage. */
+int manifest_parse(struct manifest **out, const void *text, size_t size, dsec_error *err);
+/* For image_info_free. */
+struct image_info *manifest_describe(const struct manifest *m);
 
-/* Copies a name and a config that have passed their checks, and the layers. */
-void manifest_init(struct manifest *m, const char *name, const struct image_config *config, int64_t created_unix_ms,
-                   const struct manifest_layer *layers, size_t layer_count);
-/* Durably, into an image's directory. */
-int manifest_write(const struct manifest *m, int dir_fd, dsec_error *err);
-int manifest_read(struct manifest *out, int dir_fd, dsec_error *err);
-/* Frees the manifest, apart from the result, which is for image_info_free. */
-struct image_info *manifest_into_info(struct manifest *m);
-/* Accepts a zeroed manifest. */
-void manifest_fini(struct manifest *m);
-#define AUTO_MANIFEST __attribute__((cleanup(manifest_fini)))
+void manifest_free(struct manifest *m);
+static inline void manifest_free_pointee(struct manifest **m) {
+    manifest_free(*m);
+}
+#define AUTO_MANIFEST __attribute__((cleanup(manifest_free_pointee)))

@@ -1,47 +1,67 @@
 #include "image/mounts.h"
 
 #include "base/fd.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/remove.h"
 #include "image/erofs_mount.h"
+#include "image/pins.h"
+#include "image/stored_layer.h"
 
 #include <assert.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <uthash.h>
 
 struct layer_mount {
     struct digest digest;
-    char *path;
-    size_t holders;
-    pthread_mutex_t mounting; /* guards is_mounted */
-    bool is_mounted;
+    size_t holders, visitors; /* visitors are the threads that are dropping it */
+    pthread_mutex_t changing; /* guards what follows */
+    struct key_set objects;   /* not empty while its file is in PAGER_LAYERS_FOLDER and they are pinned */
+    bool has_blob;
+    char *path; /* while it is mounted */
     UT_hash_handle hh;
 };
 
 struct mounts {
+    struct repository *repository;
+    struct pager *pager;
     char *directory;
-    int userns_fd;
-    pthread_mutex_t lock; /* guards what follows, and each layer's holders */
+    int userns_fd, files_fd;
+    bool leaves_in_use;
+    atomic_ulong next_number;
+    atomic_uint mounted_count;
+    pthread_mutex_t lock; /* guards the table, and each layer's counts */
     struct layer_mount *layers;
-    unsigned long next_number;
 };
 
-int mounts_new(struct mounts **out, const char *directory, dsec_error *err) {
-    AUTO_FD int userns_fd = -1;
+int mounts_new(struct mounts **out, struct repository *r, const char *images_dir, dsec_error *err) {
+    AUTO_FD int userns_fd = -1, files_fd = -1;
+    AUTO_FREE char *directory = NULL, *files = NULL;
+    if (asprintf(&directory, "%s/mnt", images_dir) < 0 || asprintf(&files, "%s/" PAGER_LAYERS_FOLDER, images_dir) < 0)
+        abort();
     if (erofs_idmap_new(&userns_fd, err) < 0) return error_wrap(err, "prepare the id map of layers");
-    if (mount("dsec-layers", directory, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=0700") < 0)
+    if (directory_ensure(&files_fd, AT_FDCWD, files, 0700, err) < 0) return error_code(err);
+    if ((mkdir(directory, 0700) < 0 && errno != EEXIST) ||
+        mount("dsec-layers", directory, "tmpfs", MS_NOSUID | MS_NODEV, "mode=0700") < 0)
         return error_errno(err, "mount a tmpfs on %s", directory);
     struct mounts *m = must_new(struct mounts);
-    m->directory = must_strdup(directory);
-    m->userns_fd = fd_move(&userns_fd);
-    pthread_mutex_init(&m->lock, NULL);
+    *m = (struct mounts){
+        r, NULL, must_strdup(directory), fd_move(&userns_fd), fd_move(&files_fd), .lock = PTHREAD_MUTEX_INITIALIZER};
     *out = m;
     return 0;
+}
+
+void mounts_use_pager(struct mounts *m, struct pager *pager) {
+    m->pager = pager;
+}
+
+void mounts_leave_in_use(struct mounts *m) {
+    m->leaves_in_use = true;
 }
 
 static void unmount(const char *path) {
@@ -53,68 +73,173 @@ void mounts_free(struct mounts *m) {
     assert(!m->layers);
     unmount(m->directory);
     fd_close(&m->userns_fd);
-    pthread_mutex_destroy(&m->lock);
+    fd_close(&m->files_fd);
     free(m->directory);
     free(m);
 }
 
-static int attach(const struct mounts *m, const char *path, int file_fd, dsec_error *err) {
-    AUTO_FD int mount_fd = -1;
-    /* Kernels and filesystems differ in how they say that they cannot mount a file. A fault in the layer itself will
-     * show again through the loop device. */
-    int code = erofs_mount_file(&mount_fd, file_fd, m->userns_fd, NULL);
-    if (code < 0) code = erofs_mount_loop(&mount_fd, file_fd, m->userns_fd, err);
-    if (code < 0) return code;
-    if ((mkdir(path, 0700) < 0 && errno != EEXIST) ||
-        move_mount(mount_fd, "", AT_FDCWD, path, MOVE_MOUNT_F_EMPTY_PATH) < 0)
-        return error_errno(err, "attach it at %s", path);
-    return 0;
+uint32_t mounts_count(const struct mounts *m) {
+    return m->mounted_count;
 }
 
-static struct layer_mount *find_or_add(struct mounts *m, const struct digest *digest) {
+char *mounts_new_path(struct mounts *m) {
+    char *path;
+    if (asprintf(&path, "%s/%lx", m->directory, m->next_number++) < 0) abort();
+    return path;
+}
+
+void mounts_remove_path(struct mounts *m, const char *path) {
+    dsec_error err;
+    if (!m->leaves_in_use && remove_tree(AT_FDCWD, path, &err) < 0) log_warning("%s", err.message);
+}
+
+void mounts_sweep(struct mounts *m) {
+    AUTO_DIR DIR *listing = directory_list(m->files_fd, ".");
+    for (struct dirent *entry; listing && (entry = directory_next(listing));) {
+        struct layer_mount *layer;
+        struct digest digest;
+        HASH_FIND_STR(m->layers, entry->d_name, layer);
+        if (layer) continue;
+        if (digest_parse_hex(&digest, entry->d_name)) pager_drop_blob(m->pager, &digest);
+        unlinkat(m->files_fd, entry->d_name, 0);
+    }
+}
+
+struct layer_mount *mounts_hold(struct mounts *m, const struct digest *digest) {
     struct layer_mount *layer;
-    HASH_FIND(hh, m->layers, digest, sizeof *digest, layer);
-    if (layer) return layer;
-    layer = must_new(struct layer_mount);
-    layer->digest = *digest;
-    /* Numbers keep an overlay's options short, and are never reused, so a new mount cannot meet one that is leaving. */
-    if (asprintf(&layer->path, "%s/%lx", m->directory, m->next_number++) < 0) abort();
-    pthread_mutex_init(&layer->mounting, NULL);
-    HASH_ADD(hh, m->layers, digest, sizeof *digest, layer);
+    pthread_mutex_lock(&m->lock);
+    HASH_FIND_STR(m->layers, digest->hex, layer);
+    if (!layer) {
+        layer = must_copy(&(struct layer_mount){*digest, .changing = PTHREAD_MUTEX_INITIALIZER}, sizeof *layer);
+        HASH_ADD_STR(m->layers, digest.hex, layer);
+    }
+    layer->holders++;
+    pthread_mutex_unlock(&m->lock);
     return layer;
 }
 
-int mounts_hold(struct layer_mount **out, struct mounts *m, const struct digest *digest, int file_fd, dsec_error *err) {
-    pthread_mutex_lock(&m->lock);
-    struct layer_mount *layer = find_or_add(m, digest);
-    layer->holders++;
-    pthread_mutex_unlock(&m->lock);
+/* The pager goes first: an unmount waits for the reads that are under way. */
+static void let_go(struct mounts *m, struct layer_mount *layer) {
+    if (layer->objects.first && !m->leaves_in_use) {
+        pager_drop_blob(m->pager, &layer->digest);
+        unlinkat(m->files_fd, layer->digest.hex, 0);
+        pins_drop(m->repository->pins, &layer->objects);
+    }
+    key_set_fini(&layer->objects);
+    if (!layer->path) return;
+    unmount(layer->path);
+    rmdir(layer->path);
+    free(layer->path);
+    layer->path = NULL;
+    m->mounted_count--;
+}
 
-    pthread_mutex_lock(&layer->mounting);
-    int code = layer->is_mounted ? 0 : attach(m, layer->path, file_fd, err);
-    layer->is_mounted = code == 0;
-    pthread_mutex_unlock(&layer->mounting);
-    if (code < 0) {
-        mounts_drop(m, layer);
+/* It stays in the table meanwhile, so that a new holder waits and then starts afresh. */
+void mounts_drop(struct mounts *m, struct layer_mount *layer) {
+    pthread_mutex_lock(&m->lock);
+    bool was_last = --layer->holders == 0;
+    layer->visitors += was_last;
+    pthread_mutex_unlock(&m->lock);
+    if (!was_last) return;
+
+    pthread_mutex_lock(&layer->changing);
+    pthread_mutex_lock(&m->lock);
+    bool is_unused = layer->holders == 0;
+    pthread_mutex_unlock(&m->lock);
+    if (is_unused) let_go(m, layer);
+    pthread_mutex_unlock(&layer->changing);
+
+    pthread_mutex_lock(&m->lock);
+    is_unused = --layer->visitors == 0 && layer->holders == 0;
+    if (is_unused) HASH_DEL(m->layers, layer);
+    pthread_mutex_unlock(&m->lock);
+    if (is_unused) free(layer);
+}
+
+static void take_note(struct mounts *m, struct layer_mount *layer, const struct layer_view *view) {
+    layer->has_blob = view->blob_bytes > 0;
+    layer_list_objects(&layer->objects, &layer->digest, view);
+    pins_add(m->repository->pins, &layer->objects);
+}
+
+/* Not synced: a file that outlives its daemon is used only by sandboxes that have, so never after a crash of the host.
+ */
+static int fetch(struct mounts *m, struct layer_mount *layer, dsec_error *err) {
+    AUTO_STORED_LAYER struct stored_layer stored = {0};
+    if (stored_layer_get(&stored, m->repository, &layer->digest, err) < 0) return error_code(err);
+    unlinkat(m->files_fd, layer->digest.hex, 0);
+    AUTO_FD int fd = openat(m->files_fd, layer->digest.hex, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0400);
+    if (fd < 0 || fd_write_all(fd, buffer_data(&stored.file), buffer_size(&stored.file)) < 0) {
+        int code = error_errno(err, "keep its metadata");
+        unlinkat(m->files_fd, layer->digest.hex, 0);
         return code;
     }
-    *out = layer;
+    take_note(m, layer, &stored.view);
     return 0;
+}
+
+static int read_kept(struct mounts *m, struct layer_mount *layer, dsec_error *err) {
+    AUTO_FD int fd = openat(m->files_fd, layer->digest.hex, O_RDONLY | O_CLOEXEC);
+    struct stat st;
+    void *bytes =
+        fd < 0 || fstat(fd, &st) < 0 ? MAP_FAILED : mmap(NULL, (size_t)st.st_size, PROT_READ, MAP_SHARED, fd, 0);
+    if (bytes == MAP_FAILED) return error_errno(err, "open its metadata");
+    struct layer_view view;
+    int code = layer_view_init(&view, bytes, (size_t)st.st_size, err);
+    if (code == 0) take_note(m, layer, &view);
+    munmap(bytes, (size_t)st.st_size);
+    return code;
+}
+
+static int attach(struct mounts *m, struct layer_mount *layer, int file_fd, int blob_fd, dsec_error *err) {
+    AUTO_FD int mount_fd = -1;
+    /* Kernels and filesystems differ in how they say that they cannot mount a file. A fault in the layer itself will
+     * show again through loop devices. */
+    if (erofs_mount_file(&mount_fd, file_fd, blob_fd, m->userns_fd, NULL) < 0 &&
+        erofs_mount_loop(&mount_fd, file_fd, blob_fd, m->userns_fd, err) < 0)
+        return error_code(err);
+    AUTO_FREE char *path = mounts_new_path(m);
+    if (mkdir(path, 0700) < 0 || move_mount(mount_fd, "", AT_FDCWD, path, MOVE_MOUNT_F_EMPTY_PATH) < 0) {
+        int code = error_errno(err, "attach it at %s", path);
+        rmdir(path);
+        return code;
+    }
+    layer->path = must_strdup(path);
+    m->mounted_count++;
+    return 0;
+}
+
+static int mount_stored(struct mounts *m, struct layer_mount *layer, dsec_error *err) {
+    AUTO_FD int blob_fd = -1;
+    if ((!layer->objects.first && fetch(m, layer, err) < 0) ||
+        (layer->has_blob && pager_open_blob(&blob_fd, m->pager, &layer->digest, err) < 0))
+        return error_code(err);
+    AUTO_FD int file_fd = openat(m->files_fd, layer->digest.hex, O_RDONLY | O_CLOEXEC);
+    return file_fd < 0 ? error_errno(err, "open its metadata") : attach(m, layer, file_fd, blob_fd, err);
+}
+
+int layer_mount_stored(struct mounts *m, struct layer_mount *layer, dsec_error *err) {
+    pthread_mutex_lock(&layer->changing);
+    int code = layer->path ? 0 : mount_stored(m, layer, err);
+    pthread_mutex_unlock(&layer->changing);
+    return code;
+}
+
+int layer_mount_legacy(struct mounts *m, struct layer_mount *layer, int file_fd, dsec_error *err) {
+    pthread_mutex_lock(&layer->changing);
+    int code = layer->path ? 0 : attach(m, layer, file_fd, -1, err);
+    pthread_mutex_unlock(&layer->changing);
+    return code;
+}
+
+int layer_mount_adopt(struct mounts *m, struct layer_mount *layer, dsec_error *err) {
+    return layer->objects.first ? 0 : read_kept(m, layer, err);
 }
 
 char *layer_mount_path(const struct layer_mount *layer) {
     return layer->path;
 }
 
-void mounts_drop(struct mounts *m, struct layer_mount *layer) {
-    pthread_mutex_lock(&m->lock);
-    bool was_last = --layer->holders == 0;
-    if (was_last) HASH_DEL(m->layers, layer);
-    pthread_mutex_unlock(&m->lock);
-    if (!was_last) return;
-    if (layer->is_mounted) unmount(layer->path);
-    rmdir(layer->path);
-    pthread_mutex_destroy(&layer->mounting);
-    free(layer->path);
-    free(layer);
+bool layer_mount_has_blob(const struct layer_mount *layer) {
+    return layer->has_blob;
 }

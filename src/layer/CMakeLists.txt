@@ -1,7 +1,8 @@
 dsec_library(dsec_layer_format chunk.c layer_file.c)
 target_link_libraries(dsec_layer_format PUBLIC dsec_digest PRIVATE PkgConfig::ZSTD Threads::Threads)
 
-pkg_check_modules(ARCHIVE REQUIRED IMPORTED_TARGET GLOBAL libarchive zlib)
+pkg_check_modules(ARCHIVE REQUIRED IMPORTED_TARGET GLOBAL libarchive)
+pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET GLOBAL zlib)
 dsec_library(dsec_layer blob.c decompress.c erofs_read.c erofs_write.c file_tree.c layer_build.c paths.c spool.c
              tar_entry.c unpack.c xattrs.c)
-target_link_libraries(dsec_layer PUBLIC dsec_layer_format PRIVATE PkgConfig::ARCHIVE Threads::Threads)
+target_link_libraries(dsec_layer PUBLIC dsec_layer_format PRIVATE PkgConfig::ARCHIVE PkgConfig::ZLIB Threads::Threads)

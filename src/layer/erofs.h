@@ -77,3 +77,5 @@ void erofs_write(struct buffer *out, const struct selection *selection, uint64_t
 
 /* Applies to the tree, as its next layer, what erofs_write made of one layer. Files refer to `blob`. */
 int erofs_read(struct file_tree *t, const struct layer_view *layer, struct blob *blob, dsec_error *err);
+/* Whether it has nothing but its root. */
+bool erofs_is_empty(const struct layer_view *layer);

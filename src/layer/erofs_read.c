@@ -52,12 +52,9 @@ static bool read_record(struct record *out, const struct reader *r, uint64_t nid
     uint64_t at = nid * EROFS_SLOT + sizeof *stored + (stored->xattr_units ? EROFS_XATTR_HEADER : 0);
     out->xattrs_size = stored->xattr_units ? (stored->xattr_units - 1U) * 4 : 0;
     out->xattrs = bytes_at(r, at, out->xattrs_size);
-    out->inode = (struct inode){stored->mode,
-                                stored->uid,
-                                stored->gid,
-                                S_ISCHR(stored->mode) || S_ISBLK(stored->mode) ? stored->place : 0,
-                                stored->mtime,
-                                stored->mtime_nsec,
+    out->inode = (struct inode){stored->mode,        stored->uid,
+                                stored->gid,         S_ISCHR(stored->mode) || S_ISBLK(stored->mode) ? stored->place : 0,
+                                stored->mtime,       stored->mtime_nsec,
                                 .size = stored->size};
     return out->xattrs && read_data(out, r, stored, at + out->xattrs_size);
 }
@@ -123,7 +120,12 @@ int erofs_read(struct file_tree *t, const struct layer_view *layer, struct blob 
     const struct erofs_super *super = (const struct erofs_super *)(layer->erofs + EROFS_SUPER_AT);
     AUTO_FREE struct inode **seen = must_calloc(layer->erofs_bytes / EROFS_SLOT, sizeof *seen);
     file_tree_begin_layer(t);
-    bool is_whole = super->magic == EROFS_MAGIC && apply(&(struct reader){t, layer, blob, seen}, NULL, "", super->root_nid);
+    bool is_whole =
+        super->magic == EROFS_MAGIC && apply(&(struct reader){t, layer, blob, seen}, NULL, "", super->root_nid);
     file_tree_end_layer(t);
     return is_whole ? 0 : error_set(err, -EIO, "its metadata is damaged");
+}
+
+bool erofs_is_empty(const struct layer_view *layer) {
+    return ((const struct erofs_super *)(layer->erofs + EROFS_SUPER_AT))->inode_count == 1;
 }

@@ -14,14 +14,14 @@ struct inode {
     int64_t mtime;
     uint32_t mtime_nsec, links;
     uint64_t size;
-    const char *target;      /* of a symlink */
-    struct blob *blob;       /* that holds a regular file's data; NULL while it is in the spool */
-    uint64_t offset;         /* there */
-    const uint8_t *xattrs;   /* as xattrs.h encodes them */
+    const char *target;    /* of a symlink */
+    struct blob *blob;     /* that holds a regular file's data; NULL while it is in the spool */
+    uint64_t offset;       /* there */
+    const uint8_t *xattrs; /* as xattrs.h encodes them */
     uint32_t xattrs_size;
-    uint32_t relinked_in;    /* the last layer in which it gained or lost a name */
-    uint32_t selected_in;    /* the last selection that included it */
-    uint64_t nid;            /* where the EROFS writer last put it */
+    uint32_t relinked_in; /* the last layer in which it gained or lost a name */
+    uint32_t selected_in; /* the last selection that included it */
+    uint64_t nid;         /* where the EROFS writer last put it */
 };
 
 /* Layers count from 1, so 0 is never. */

@@ -29,8 +29,9 @@ static int place_data(struct blob *blob, uint64_t *file_bytes, const struct sele
     for (size_t i = 0; i < selection->count; i++) {
         struct inode *file = selection->dentries[i]->inode;
         if (data_size(file) == 0) continue;
-        int code = file->blob ? blob_borrow_file(&file->offset, blob, build->sink, file->blob, file->offset, file->size, err)
-                              : blob_add_file(&file->offset, blob, build->sink, build->spool, file->offset, file->size, err);
+        int code = file->blob
+                       ? blob_borrow_file(&file->offset, blob, build->sink, file->blob, file->offset, file->size, err)
+                       : blob_add_file(&file->offset, blob, build->sink, build->spool, file->offset, file->size, err);
         file->blob = blob;
         if (code < 0 || progress_report(build->progress, build->step, done += file->size, total, err) < 0)
             return error_code(err);
@@ -39,19 +40,20 @@ static int place_data(struct blob *blob, uint64_t *file_bytes, const struct sele
     return blob_flush(blob, build->sink, err);
 }
 
-int layer_build(struct buffer *file, struct blob *blob, uint64_t *file_bytes, const struct layer_build *build,
-                dsec_error *err) {
+int layer_build(struct buffer *file, struct blob *blob, const struct layer_build *build, dsec_error *err) {
     AUTO_BUFFER struct buffer selected = {0};
     build->tree->selections++;
     select_changes(&selected, build, build->tree->root);
     struct selection selection = {build->since, (struct dentry **)buffer_data(&selected),
                                   buffer_size(&selected) / sizeof(struct dentry *)};
-    if (place_data(blob, file_bytes, &selection, build, err) < 0) return error_code(err);
+    uint64_t file_bytes = 0;
+    if (place_data(blob, &file_bytes, &selection, build, err) < 0) return error_code(err);
     erofs_write(file, &selection, blob->size);
-    layer_file_finish(file, (const struct chunk *)buffer_data(&blob->chunks), blob_chunk_count(blob),
+    layer_file_finish(file, file_bytes, (const struct chunk *)buffer_data(&blob->chunks), blob_chunk_count(blob),
                       (const struct pack_id *)buffer_data(&blob->packs),
                       (uint32_t)(buffer_size(&blob->packs) / sizeof(struct pack_id)));
     if (buffer_size(file) > LAYER_FILE_MAX)
-        return error_set(err, -E2BIG, "a layer's names and attributes exceed the limit of %d MiB", LAYER_FILE_MAX >> 20);
+        return error_set(err, -E2BIG, "a layer's names and attributes exceed the limit of %d MiB",
+                         LAYER_FILE_MAX >> 20);
     return 0;
 }

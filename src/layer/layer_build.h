@@ -15,5 +15,4 @@ struct layer_build {
 };
 
 /* Fills an empty buffer and an empty blob, which the included files refer to from then on. */
-int layer_build(struct buffer *file, struct blob *blob, uint64_t *file_bytes, const struct layer_build *build,
-                dsec_error *err);
+int layer_build(struct buffer *file, struct blob *blob, const struct layer_build *build, dsec_error *err);

@@ -10,7 +10,7 @@
 #define MAGIC "dseclayr"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "stored structures are used in place");
-_Static_assert(sizeof(struct layer_header) == 48 && sizeof(struct chunk) == 48, "these are stored");
+_Static_assert(sizeof(struct layer_header) == 56 && sizeof(struct chunk) == 48, "these are stored");
 
 static bool pack_id_is_valid(const struct pack_id *id) {
     for (size_t i = 0; i < PACK_ID_DIGITS; i++)
@@ -42,6 +42,7 @@ int layer_view_init(struct layer_view *out, const void *bytes, size_t size, dsec
         return error_set(err, -EIO, "its parts do not add up to its size");
     struct layer_view layer = {.erofs = bytes,
                                .erofs_bytes = header->erofs_bytes,
+                               .file_bytes = header->file_bytes,
                                .chunk_count = header->chunk_count,
                                .pack_count = header->pack_count};
     layer.chunks = (const struct chunk *)(layer.erofs + layer.erofs_bytes);
@@ -75,9 +76,10 @@ uint32_t layer_chunk_at(const uint64_t *starts, uint32_t chunk_count, uint64_t o
     return low;
 }
 
-void layer_file_finish(struct buffer *erofs, const struct chunk *chunks, uint32_t chunk_count,
+void layer_file_finish(struct buffer *erofs, uint64_t file_bytes, const struct chunk *chunks, uint32_t chunk_count,
                        const struct pack_id *packs, uint32_t pack_count) {
-    struct layer_header header = {MAGIC, LAYER_FORMAT, chunk_count, pack_count, .erofs_bytes = buffer_size(erofs)};
+    struct layer_header header = {MAGIC,     LAYER_FORMAT, chunk_count, pack_count, .erofs_bytes = buffer_size(erofs),
+                                  file_bytes};
     assert(header.erofs_bytes > 0 && header.erofs_bytes % LAYER_BLOCK == 0);
     random_bytes(header.nonce, sizeof header.nonce);
     memcpy(buffer_data(erofs), &header, sizeof header);

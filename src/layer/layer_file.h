@@ -16,7 +16,7 @@ enum { LAYER_FORMAT = 1, LAYER_BLOCK = 4096, LAYER_FILE_MAX = 1 << 30 };
 struct layer_header {
     char magic[8];
     uint32_t format, chunk_count, pack_count, reserved;
-    uint64_t erofs_bytes;
+    uint64_t erofs_bytes, file_bytes;
     uint8_t nonce[16]; /* so no two imports make one object, and a collection never deletes what was just put again */
 };
 
@@ -28,6 +28,7 @@ struct layer_view {
     uint32_t chunk_count;
     const struct pack_id *packs;
     uint32_t pack_count;
+    uint64_t file_bytes; /* of all its files */
     uint64_t blob_bytes; /* a multiple of LAYER_BLOCK; 0 for a layer without data */
 };
 
@@ -40,7 +41,7 @@ uint64_t *layer_chunk_starts(const struct layer_view *layer);
 uint32_t layer_chunk_at(const uint64_t *starts, uint32_t chunk_count, uint64_t offset);
 
 /* Turns a buffer of EROFS metadata, whole blocks, into a layer file. */
-void layer_file_finish(struct buffer *erofs, const struct chunk *chunks, uint32_t chunk_count,
+void layer_file_finish(struct buffer *erofs, uint64_t file_bytes, const struct chunk *chunks, uint32_t chunk_count,
                        const struct pack_id *packs, uint32_t pack_count);
 
 #define PACKS_FOLDER "packs"

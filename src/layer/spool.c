@@ -37,7 +37,8 @@ int spool_write(struct spool *spool, uint64_t offset, const void *data, size_t s
         spool->unchecked_bytes = 0;
     }
     for (size_t done = 0; done < size;) {
-        ssize_t n = TEMP_FAILURE_RETRY(pwrite(spool->fd, (const char *)data + done, size - done, (off_t)(offset + done)));
+        ssize_t n =
+            TEMP_FAILURE_RETRY(pwrite(spool->fd, (const char *)data + done, size - done, (off_t)(offset + done)));
         if (n < 0) return error_errno(err, "write a temporary file");
         done += (size_t)n;
     }

@@ -27,11 +27,13 @@ struct unpacker {
 struct unpack_request {
     struct byte_source source;
     struct spool *spool; /* for the files' data */
-    /* An OCI layer has whiteouts, and may be empty. It may also end abruptly, since its digest shows that it is whole. */
+    /* An OCI layer has whiteouts, and may be empty. It may also end abruptly, since its digest shows that it is whole.
+     */
     bool is_oci_layer;
     const char *path; /* where its root goes; NULL for the tree's */
     const char *step; /* for reports of progress */
 };
 
-/* Reads the source to its end, and gives the digest of the decompressed bytes. A failure leaves the tree half changed. */
+/* Reads the source to its end, and gives the digest of the decompressed bytes. A failure leaves the tree half changed.
+ */
 int unpack_archive(struct digest *diff_id, struct unpacker *unpacker, struct unpack_request *request, dsec_error *err);

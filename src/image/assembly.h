@@ -1,0 +1,46 @@
+/* Puts an image together in the store, layer by layer. What a layer becomes depends on those beneath it, so the store
+ * remembers each under the digest of that whole chain: a shared base is converted once, and a repeat resumes. */
+#pragma once
+
+#include "image/manifest.h"
+#include "image/packer.h"
+#include "layer/unpack.h"
+
+struct assembly {
+    struct repository *repository;
+    struct progress *progress;
+    struct manifest *manifest;
+    struct file_tree tree;
+    struct unpacker unpacker;
+    struct claims claims;
+    struct packer packer;
+    struct digest chain;
+    struct blob blobs[OCI_LAYERS_MAX + MERGED_MAX];
+    size_t blob_count;
+};
+
+struct assembly *assembly_new(struct repository *r, struct progress *progress);
+void assembly_free(struct assembly *a);
+static inline void assembly_free_pointee(struct assembly **a) {
+    assembly_free(*a);
+}
+#define AUTO_ASSEMBLY __attribute__((cleanup(assembly_free_pointee)))
+
+/* Makes the one layer of an image from a root filesystem that has been unpacked into the tree. */
+int assembly_add_root(struct assembly *a, const struct spool *spool, const struct digest *diff_id, const char *path,
+                      dsec_error *err);
+
+struct blob_supplier {
+    /* Gives a layer's compressed bytes, checked against its digest. `scratch` is empty, and lasts as long as they must.
+     */
+    int (*supply)(struct byte_source *out, struct blob_supplier *supplier, const struct oci_layer *layer,
+                  struct spool *scratch, const char *step, dsec_error *err);
+};
+
+/* Asks only for the layers that the store lacks. */
+int assembly_add_image(struct assembly *a, const struct oci_image *image, struct blob_supplier *supplier,
+                       dsec_error *err);
+
+/* Lays `config`, which may be NULL, over the image's own, and points the name at the image. */
+int assembly_publish(struct image_info **out, struct assembly *a, const char *name, const char *source,
+                     const struct image_config *config, dsec_error *err);

@@ -1,0 +1,190 @@
+#include "image/stack.h"
+
+#include "base/fd.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "image/config.h"
+#include "image/import.h"
+#include "image/legacy.h"
+#include "image/names.h"
+#include "image/pins.h"
+#include "image/top_layer.h"
+
+enum { IMAGE_LAYERS_MAX = STACK_LAYERS_MAX - 1 };
+
+struct plan {
+    struct stack *stack;
+    const struct stack_context *context;
+    struct manifest *manifests[STACK_IMAGES_MAX];
+    struct chosen_layer {
+        const struct manifest_layer *layer;
+        size_t image;
+    } chosen[IMAGE_LAYERS_MAX];
+    size_t chosen_count;
+    struct key_set contents; /* of the layers of lower images; each count says how often one of them has it */
+};
+
+void stack_init(struct stack *s, const char *const *names, size_t count) {
+    *s = (struct stack){.image_count = count, .images = must_calloc(count, sizeof *s->images)};
+    for (size_t i = 0; i < count; i++) s->images[i].name = must_strdup(names[i]);
+}
+
+static int find_image(void *context, size_t index, dsec_error *err) {
+    struct plan *p = context;
+    const struct stack_context *c = p->context;
+    const char *name = p->stack->images[index].name;
+    int code = names_find(&p->manifests[index], c->repository, name, err);
+    if (code != -ENOENT || !c->registries || !oci_name_is_reference(name)) return code;
+    struct pull_request request = {name, "", name, {"", "", ""}, .if_missing = true};
+    struct image_info *pulled;
+    if (import_from_registry(&pulled, c->repository, c->registries, &request, c->life, err) < 0)
+        return error_wrap(err, "no image is named %s, and pulling it failed", name);
+    image_info_free(pulled);
+    return names_find(&p->manifests[index], c->repository, name, err);
+}
+
+static int choose(struct plan *p, size_t image, const struct manifest_layer *layer, dsec_error *err) {
+    if (layer->is_empty) return 0;
+    if (p->chosen_count == IMAGE_LAYERS_MAX)
+        return error_set(err, -E2BIG, "the images have more than %d layers between them", IMAGE_LAYERS_MAX);
+    p->chosen[p->chosen_count++] = (struct chosen_layer){layer, image};
+    return 0;
+}
+
+/* An image may add a file, delete it, and add it again with an equal layer. So each lower copy stands for just one. */
+static void find_shared(bool *is_shared, struct plan *p, const struct manifest *m) {
+    AUTO_KEY_SET struct key_set own = {0};
+    for (size_t i = 0; i < m->layer_count; i++) {
+        size_t copies = ++key_set_add(&own, m->layers[i].info.content.hex)->count;
+        struct set_key *lower = key_set_add(&p->contents, m->layers[i].info.content.hex);
+        is_shared[i] = copies <= lower->count;
+        if (!is_shared[i]) lower->count = copies;
+    }
+}
+
+/* A merged layer would bring a shared one back above its lowest place, so then its members are used instead. */
+static int choose_layers(struct plan *p, size_t image, dsec_error *err) {
+    const struct manifest *m = p->manifests[image];
+    bool is_shared[OCI_LAYERS_MAX + MERGED_RUN] = {0};
+    find_shared(is_shared, p, m);
+    for (size_t i = 0; i < m->layer_count; i++) {
+        size_t run = (i - UNMERGED_LAYERS) / MERGED_RUN;
+        bool merges = i == UNMERGED_LAYERS + run * MERGED_RUN && run < m->merged_count &&
+                      !memchr(is_shared + i, true, MERGED_RUN);
+        if (!is_shared[i] && choose(p, image, merges ? &m->merged[run] : &m->layers[i], err) < 0)
+            return error_code(err);
+        if (merges) i += MERGED_RUN - 1;
+    }
+    return 0;
+}
+
+static int mount_layer(void *context, size_t index, dsec_error *err) {
+    struct plan *p = context;
+    const struct stack_context *c = p->context;
+    const struct chosen_layer *chosen = &p->chosen[index];
+    const char *name = p->stack->images[chosen->image].name;
+    struct layer_mount *mount = p->stack->mounts[index];
+    AUTO_FD int fd = -1;
+    int code;
+    if (!p->manifests[chosen->image]->is_legacy)
+        code = layer_mount_stored(c->mounts, mount, err);
+    else if ((code = legacy_open_layer(&fd, c->repository->legacy, name_folder(name).text, chosen->layer, err)) == 0)
+        code = layer_mount_legacy(c->mounts, mount, fd, err);
+    if (code == 0) return 0;
+    error_prefix(err, "image %s: layer %.12s", name, chosen->layer->info.content.hex);
+    return fault_not_of_request(err);
+}
+
+static void describe(struct stack *s, const struct plan *p) {
+    struct pager_stack *paged = s->for_pager = must_new(struct pager_stack);
+    s->shown.paged = must_calloc(p->chosen_count, sizeof *s->shown.paged);
+    for (size_t image = 0, i = 0; image < s->image_count; image++) {
+        const struct manifest *m = p->manifests[image];
+        image_config_overlay(&s->shown.config, &m->info.config);
+        for (; i < p->chosen_count && p->chosen[i].image == image; i++) {
+            if (!layer_mount_has_blob(s->mounts[i])) continue;
+            paged->layers[paged->layer_count].content = p->chosen[i].layer->info.content;
+            paged->layers[paged->layer_count++].digest = p->chosen[i].layer->digest;
+            s->shown.paged[s->shown.paged_count++] = p->chosen[i].layer->digest;
+        }
+        if (m->is_legacy) continue;
+        paged->images[paged->image_count].digest = m->info.digest;
+        paged->images[paged->image_count++].layers_end = paged->layer_count;
+    }
+}
+
+static int add_top_layer(struct stack *s, const struct plan *p, dsec_error *err) {
+    struct stacked_layer layers[IMAGE_LAYERS_MAX];
+    s->shown.layer_paths = must_calloc(p->chosen_count + 1, sizeof *s->shown.layer_paths);
+    for (size_t i = 0; i < p->chosen_count; i++) {
+        layers[i] = (struct stacked_layer){layer_mount_path(s->mounts[i]), s->images[p->chosen[i].image].name};
+        s->shown.layer_paths[s->shown.layer_count++] = layer_mount_path(s->mounts[i]);
+    }
+    s->shown.layer_paths[s->shown.layer_count++] = s->top_path = mounts_new_path(p->context->mounts);
+    return top_layer_make(s->top_path, layers, p->chosen_count, err);
+}
+
+int stack_check_names(const struct stack *s, const struct stack_context *c, dsec_error *err) {
+    for (const struct stack_image *image = s->images; image < s->images + s->image_count; image++) {
+        bool is_current = true;
+        if (*image->version && names_is_current(&is_current, c->repository, image->name, image->version, err) < 0)
+            return error_code(err);
+        if (!is_current) return error_set(err, -ESTALE, "image %s keeps changing", image->name);
+    }
+    return 0;
+}
+
+static int carry_out(struct plan *p, dsec_error *err) {
+    struct stack *s = p->stack;
+    const struct stack_context *c = p->context;
+    if (parallel_each(s->image_count, find_image, p, err) < 0) return error_code(err);
+    for (size_t i = 0; i < s->image_count; i++) {
+        text_copy(s->images[i].version, sizeof s->images[i].version, p->manifests[i]->version);
+        if (choose_layers(p, i, err) < 0) return error_code(err);
+    }
+    s->mounts = must_calloc(p->chosen_count, sizeof *s->mounts);
+    for (; s->mount_count < p->chosen_count; s->mount_count++)
+        s->mounts[s->mount_count] = mounts_hold(c->mounts, &p->chosen[s->mount_count].layer->digest);
+    if (parallel_each(p->chosen_count, mount_layer, p, err) < 0) return error_code(err);
+    describe(s, p);
+    if (add_top_layer(s, p, err) < 0) return error_code(err);
+    pager_prefetch(c->pager, s->for_pager);
+    /* A node may have the right only to read its store. It then runs unprotected, which can cost a sandbox its life
+     * but never gives it wrong data. */
+    if (pins_post(c->repository->pins, err) < 0) log_warning("pin the layers of %s: %s", s->images->name, err->message);
+    return stack_check_names(s, c, err);
+}
+
+int stack_mount(struct stack *s, const struct stack_context *c, dsec_error *err) {
+    struct plan plan = {s, c};
+    int code = carry_out(&plan, err);
+    for (size_t i = 0; i < s->image_count; i++) manifest_free(plan.manifests[i]);
+    key_set_fini(&plan.contents);
+    return code;
+}
+
+int stack_adopt(struct stack *s, const struct stack_context *c, const struct digest *paged, size_t count,
+                dsec_error *err) {
+    s->shown.paged = must_copy(paged, count * sizeof *paged);
+    s->shown.paged_count = count;
+    s->mounts = must_calloc(count, sizeof *s->mounts);
+    for (size_t i = 0; i < count; i++) {
+        s->mounts[s->mount_count++] = mounts_hold(c->mounts, &paged[i]);
+        if (layer_mount_adopt(c->mounts, s->mounts[i], err) < 0) return error_wrap(err, "layer %.12s", paged[i].hex);
+    }
+    return 0;
+}
+
+void stack_fini(struct stack *s, const struct stack_context *c) {
+    while (s->mount_count > 0) mounts_drop(c->mounts, s->mounts[--s->mount_count]);
+    if (s->top_path) mounts_remove_path(c->mounts, s->top_path);
+    while (s->image_count > 0) free(s->images[--s->image_count].name);
+    image_config_fini(&s->shown.config);
+    free(s->shown.layer_paths);
+    free(s->shown.paged);
+    free(s->images);
+    free(s->mounts);
+    free(s->top_path);
+    free(s->for_pager);
+}

@@ -1,0 +1,35 @@
+/* One stack of images: from their names to mounted layers. */
+#pragma once
+
+#include "image/mounts.h"
+
+struct stack_context {
+    struct repository *repository;
+    struct mounts *mounts;
+    struct pager *pager;
+    const struct registry_options *registries; /* NULL if a missing image is not pulled */
+    struct progress *life;                     /* abandoned when the daemon stops */
+};
+
+struct stack {
+    struct image_stack shown;
+    size_t image_count, mount_count;
+    struct stack_image {
+        char *name;
+        char version[MANIFEST_VERSION_SIZE]; /* "" for a legacy image */
+    } * images;
+    struct layer_mount **mounts;
+    char *top_path;
+    struct pager_stack *for_pager;
+};
+
+/* Never blocks. */
+void stack_init(struct stack *s, const char *const *names, size_t count);
+/* -ESTALE if a name changed meanwhile, so that its layers may not have been pinned in time. */
+int stack_mount(struct stack *s, const struct stack_context *c, dsec_error *err);
+int stack_adopt(struct stack *s, const struct stack_context *c, const struct digest *paged, size_t count,
+                dsec_error *err);
+/* -ESTALE if a name no longer points where it did. */
+int stack_check_names(const struct stack *s, const struct stack_context *c, dsec_error *err);
+/* Also for after a failure. */
+void stack_fini(struct stack *s, const struct stack_context *c);
