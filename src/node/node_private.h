@@ -122,7 +122,7 @@ struct overdue *overdue_new(struct node *node);
 /* Once the loop has run dry and the images have been interrupted. It must run once more. */
 void overdue_close(struct overdue *overdue);
 /* For images_start, with a struct overdue. Runs on any thread. */
-void overdue_report(void *context, const struct digest *layer, const char *reason);
+void node_report_overdue(void *context, const struct digest *layer, const char *reason);
 
 /* start.c */
 void start_enqueue(struct sandbox *sandbox);

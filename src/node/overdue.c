@@ -44,7 +44,7 @@ static struct complaint *complaint_of(struct complaint *complaints, const struct
     return complaints;
 }
 
-void overdue_report(void *context, const struct digest *layer, const char *reason) {
+void node_report_overdue(void *context, const struct digest *layer, const char *reason) {
     struct overdue *overdue = context;
     pthread_mutex_lock(&overdue->lock);
     if (!complaint_of(overdue->complaints, layer)) {

@@ -143,7 +143,7 @@ int node_recover(struct node *node, dsec_error *err) {
     if (records_load(node->records, restore, &recovery, err) < 0) return error_code(err);
     /* Clearing away would end a sandbox that is alive but could not be reached, say for lack of descriptors. */
     if (recovery.failure.code) return error_set(err, recovery.failure.code, "%s", recovery.failure.message);
-    images_start(node->options.host->images, overdue_report, node->overdue);
+    images_start(node->options.host->images, node_report_overdue, node->overdue);
     for (size_t i = 0; i < node->backend_count; i++)
         if (recover_backend(node, &node->backends[i], err) < 0) return error_code(err);
     settle(node);
