@@ -1,6 +1,7 @@
 """libdsec: runs the programs of tests/sdk against real daemons, and checks what is installed."""
 
 import concurrent.futures
+import contextlib
 import os
 import re
 import shlex
@@ -10,7 +11,7 @@ import subprocess
 import grpc
 import pytest
 
-from harness import archives, host
+from harness import archives, host, oci, registry
 from harness.api import pb
 from harness.daemon import clean_environment
 from harness.settings import BUILD, REPOSITORY, SEED, eventually
@@ -70,6 +71,13 @@ def reachable(request, new_daemon, scratch):
 @pytest.mark.parametrize("topic", ["sandboxes", "exec", "streams", "files", "images", "no_memory"])
 def test_calls(daemon, scratch, topic):
     run_cases(topic, daemon.env, scratch)
+
+
+def test_pulls(daemon, scratch):
+    image = oci.Image(*(archives.archive(archives.member(name, b"sdk pull")) for name in "ab"))
+    with contextlib.closing(registry.Registry(scratch / "registry", "basic")) as served:
+        env = {"DSEC_TEST_USER": registry.USER, "DSEC_TEST_PASSWORD": registry.PASSWORD}
+        run_cases("pull", {**daemon.env, **env, "DSEC_TEST_REFERENCE": served.push("sdk:1", image)}, scratch)
 
 
 def test_threads_and_hundreds_of_sandboxes(daemon, scratch):
