@@ -234,7 +234,7 @@ static int begin_segment(struct cache *cache) {
 }
 
 static int make_room(struct cache *cache, uint64_t bytes, dsec_error *err) {
-    if (bytes > cache->limit_bytes) return error_set(err, -EFBIG, "a chunk is larger than the whole cache");
+    if (bytes > cache->limit_bytes) return error_set(err, -E2BIG, "a chunk is larger than the whole cache");
     while (cache->bytes + bytes > cache->limit_bytes) evict_oldest(cache);
     int code;
     while ((code = room_check(cache->dir_fd, bytes, err)) == -ENOSPC && segment_count(cache) > 0) evict_oldest(cache);

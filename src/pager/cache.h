@@ -24,6 +24,6 @@ struct cache_hit {
 };
 
 bool cache_read(struct cache_hit *out, struct cache *cache, const uint8_t hash[DIGEST_BYTES]);
-/* Returns how many bytes went to the disk. */
+/* Returns how many bytes went to the disk. -E2BIG for a chunk that is larger than the limit. */
 int cache_write(struct cache *cache, const uint8_t hash[DIGEST_BYTES], const void *bytes, uint32_t size,
                 dsec_error *err);

@@ -21,7 +21,7 @@
 #define TICK_NS (100 * NS_PER_MS)
 #define IDLE_NS (2 * NS_PER_S)
 #define WARNING_INTERVAL_NS (5 * NS_PER_S)
-enum { WORKERS_MAX = 32, LIST_PATIENCE_MS = 5000 };
+enum { WORKERS_MAX = 32, LIST_PATIENCE_MS = 5000, WRITE_BACKLOG_BYTES = 4 * MIB };
 
 enum event { EVENT_REQUESTS, EVENT_WAKE, EVENT_TICK, EVENT_ORDERS, EVENT_SUCCESSOR };
 
@@ -129,6 +129,11 @@ static void await_event(struct engine *engine) {
     if (event.data.u32 == EVENT_SUCCESSOR) session_hand_out(&engine->session);
 }
 
+/* Readers come first, but not for so long that chunks would have to go uncached. */
+static bool should_write(const struct pieces *pieces) {
+    return pieces->to_write && !pieces->writing && (!pieces->to_load || pieces->unwritten_bytes > WRITE_BACKLOG_BYTES);
+}
+
 static _Noreturn void *work(void *context) {
     struct engine *engine = context;
     engine_lock(engine);
@@ -137,10 +142,10 @@ static _Noreturn void *work(void *context) {
         if (engine->reads.ready) {
             if (reads_answer_one(engine)) receive_requests(engine);
             note_activity(engine);
+        } else if (should_write(&engine->pieces)) {
+            pieces_write_one(engine);
         } else if (engine->pieces.to_load) {
             pieces_load_one(engine);
-        } else if (engine->pieces.to_write && !engine->pieces.writing) {
-            pieces_write_one(engine);
         } else if (engine->finishing && !engine->pieces.writing && engine->lists.unpublished == 0) {
             _exit(0);
         } else {

@@ -295,7 +295,7 @@ static void write_stored(struct engine *engine, struct piece *piece) {
         engine->session.shared->cache_written_bytes += (uint64_t)written;
     } else {
         engine_warn(engine, "keep a chunk", err.message);
-        if (written != -EFBIG) engine->pieces.write_failed_ns = clock_monotonic_ns();
+        if (written != -E2BIG) engine->pieces.write_failed_ns = clock_monotonic_ns();
     }
     if (piece->stored.parcel == stored.parcel) drop_stored(piece);
     parcel_unref(stored.parcel);

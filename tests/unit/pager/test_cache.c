@@ -135,7 +135,7 @@ static void a_failed_write_loses_nothing_else(void **state) {
     put(cache, 1);
     dsec_error err;
     static const uint8_t large[LIMIT];
-    assert_refused(cache_write(cache, item_of(2).hash, large, LIMIT, &err), -EFBIG, "larger than the whole cache");
+    assert_refused(cache_write(cache, item_of(2).hash, large, LIMIT, &err), -E2BIG, "larger than the whole cache");
     struct rlimit usual;
     assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
     signal(SIGXFSZ, SIG_IGN);

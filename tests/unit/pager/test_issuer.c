@@ -23,7 +23,7 @@ static void a_real_process_lives_until_it_is_killed(void **state) {
     (void)state;
     pid_t child = fork();
     assert_true(child >= 0);
-    while (child == 0) pause();
+    if (child == 0) _exit(pause());
     enum issuer_state before = issuer_state(child);
     kill(child, SIGKILL);
     assert_int_equal(before, ISSUER_LIVES);
