@@ -2,7 +2,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "store/posix.h"
+#include "store/files.h"
 #include "store/readers.h"
 #include "store/usrbio.h"
 
@@ -13,7 +13,7 @@ enum {
 };
 
 struct threefs_store {
-    struct posix_store posix;
+    struct file_store files;
     struct readers *readers;
     atomic_int channels;
     atomic_bool has_warned;
@@ -22,7 +22,7 @@ struct threefs_store {
 static struct usrbio_channel *open_channel(struct threefs_store *fs) {
     struct usrbio_channel *channel = NULL;
     dsec_error err;
-    if (++fs->channels <= CHANNELS_MAX && usrbio_open(&channel, fs->posix.root, &err) < 0 &&
+    if (++fs->channels <= CHANNELS_MAX && usrbio_open(&channel, fs->files.root, &err) < 0 &&
         !atomic_exchange(&fs->has_warned, true))
         log_warning("reading the store through its mount, without USRBIO: %s", err.message);
     if (!channel) fs->channels--;
@@ -39,7 +39,7 @@ static void serve_read(void *context, void **channel, struct store_read *read) {
     /* Nothing stays open between reads: 3FS collects a removed file under its readers, and a restart of its daemon
      * breaks every descriptor. */
     AUTO_FD int fd = -1;
-    if (posix_read_open(&fd, &fs->posix, read) < 0) return;
+    if (files_read_open(&fd, &fs->files, read) < 0) return;
     if (!*channel) *channel = open_channel(fs);
     int code = *channel ? usrbio_read(*channel, fd, read) : -ENOTSUP;
     if (code == -ENOTCONN) {
@@ -47,13 +47,13 @@ static void serve_read(void *context, void **channel, struct store_read *read) {
         *channel = NULL;
     }
     /* Also after a short read, which USRBIO gives for a missing chunk as well as at the end of a file. */
-    if (code < 0) posix_read_from(fd, read);
+    if (code < 0) files_read_from(fd, read);
 }
 
 static void threefs_close(struct store *store) {
     struct threefs_store *fs = (struct threefs_store *)store;
     readers_free(fs->readers);
-    posix_fini(&fs->posix);
+    files_fini(&fs->files);
     free(fs);
 }
 
@@ -61,11 +61,11 @@ static int threefs_open(struct store **out, const char *location, dsec_error *er
     struct threefs_store *fs = must_new(struct threefs_store);
     struct readers_options options = {
         .serve = serve_read, .release = close_channel, .context = fs, .linger_ms = LINGER_MS};
-    if (posix_init(&fs->posix, location, err) < 0 || readers_new(&fs->readers, &options, err) < 0) {
-        threefs_close(&fs->posix.base);
+    if (files_init(&fs->files, location, err) < 0 || readers_new(&fs->readers, &options, err) < 0) {
+        threefs_close(&fs->files.base);
         return error_code(err);
     }
-    *out = &fs->posix.base;
+    *out = &fs->files.base;
     return 0;
 }
 
@@ -77,13 +77,13 @@ const struct store_driver threefs_driver = {
     .scheme = "3fs:",
     .settle_ms = SETTLE_MS,
     .open = threefs_open,
-    .create = posix_create,
+    .create = files_create,
     .close = threefs_close,
-    .put = posix_put,
-    .get = posix_get,
-    .size = posix_size,
-    .remove = posix_remove,
-    .tidy = posix_tidy,
-    .list = posix_list,
+    .put = files_put,
+    .get = files_get,
+    .size = files_size,
+    .remove = files_remove,
+    .tidy = files_tidy,
+    .list = files_list,
     .submit = threefs_submit,
 };

@@ -1,4 +1,4 @@
-#include "store/posix.h"
+#include "store/files.h"
 
 #include "base/fd.h"
 #include "base/file.h"
@@ -17,6 +17,8 @@
 #include <time.h>
 #include <unistd.h>
 
+/* Tells a store from the empty directory that an absent mount leaves. */
+#define MARKER ".dsec-store"
 #define INCOMING ".incoming"
 
 enum { ROOT_MAX = PATH_MAX - STORE_KEY_MAX - 1, ABANDONED_AFTER_S = 3600, PLACING_TRIES = 100 };
@@ -37,7 +39,7 @@ static bool is_absence(int number) {
     return number == ENOENT || number == ENOTDIR;
 }
 
-int posix_init(struct posix_store *store, const char *path, dsec_error *err) {
+int files_init(struct file_store *store, const char *path, dsec_error *err) {
     if (!*path) return error_set(err, -EINVAL, "the store's URL has no path");
     AUTO_FREE char *here = *path == '/' ? NULL : getcwd(NULL, 0);
     if (*path != '/' && !here) return error_errno(err, "find the store %s from the working directory", path);
@@ -48,19 +50,19 @@ int posix_init(struct posix_store *store, const char *path, dsec_error *err) {
     return 0;
 }
 
-void posix_fini(struct posix_store *store) {
+void files_fini(struct file_store *store) {
     free(store->root);
 }
 
 /* A call does everything beneath this one descriptor, so a root that comes or goes meanwhile cannot mislead it. */
 static int open_root(int *out, const struct store *store, dsec_error *err) {
-    const char *root = ((const struct posix_store *)store)->root;
+    const char *root = ((const struct file_store *)store)->root;
     AUTO_FD int fd = open(root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0) return store_errno(err, "the store is unavailable: open %s", root);
     struct stat st;
-    if (fstatat(fd, POSIX_MARKER, &st, 0) < 0) {
-        if (errno != ENOENT) return store_errno(err, "the store is unavailable: look at %s/" POSIX_MARKER, root);
-        return error_set(err, -EIO, "the store is unavailable: %.300s has no " POSIX_MARKER "; is it mounted?", root);
+    if (fstatat(fd, MARKER, &st, 0) < 0) {
+        if (errno != ENOENT) return store_errno(err, "the store is unavailable: look at %s/" MARKER, root);
+        return error_set(err, -EIO, "the store is unavailable: %.300s has no " MARKER "; is it mounted?", root);
     }
     *out = fd_move(&fd);
     return 0;
@@ -72,14 +74,14 @@ static int sync_directory(int dir_fd, const char *path) {
     return fd < 0 || (fsync(fd) < 0 && errno != EINVAL) ? -1 : 0;
 }
 
-int posix_create(struct store *store, dsec_error *err) {
-    const char *root = ((struct posix_store *)store)->root;
+int files_create(struct store *store, dsec_error *err) {
+    const char *root = ((struct file_store *)store)->root;
     if (directory_make_all(root, 0700, (uid_t)-1, (gid_t)-1, err) < 0) return err->code = contract_code(err->code);
     AUTO_FD int root_fd = open(root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (root_fd < 0) return store_errno(err, "open the store %s", root);
     /* A node that may only read the store can still join it. */
-    if (faccessat(root_fd, POSIX_MARKER, F_OK, 0) == 0) return 0;
-    AUTO_FD int fd = openat(root_fd, POSIX_MARKER, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+    if (faccessat(root_fd, MARKER, F_OK, 0) == 0) return 0;
+    AUTO_FD int fd = openat(root_fd, MARKER, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
     if (fd < 0 || fsync(fd) < 0 || sync_directory(root_fd, ".") < 0 || sync_directory(root_fd, "..") < 0)
         return store_errno(err, "create the store %s", root);
     return 0;
@@ -130,7 +132,7 @@ static int sync_folders(int root_fd, const char *key) {
     return sync_directory(root_fd, ".");
 }
 
-int posix_put(struct store *store, const char *key, const void *data, size_t size, dsec_error *err) {
+int files_put(struct store *store, const char *key, const void *data, size_t size, dsec_error *err) {
     AUTO_FD int root_fd = -1;
     if (open_root(&root_fd, store, err) < 0 || check_room(root_fd, size, err) < 0) return error_code(err);
     char temporary[sizeof INCOMING + 33] = INCOMING "/";
@@ -170,7 +172,7 @@ static int open_current(int *out, uint64_t *size, const struct store *store, con
     return error_set(err, -EIO, "this node's view of %.300s in the store is out of date", key);
 }
 
-int posix_get(struct buffer *out, struct store *store, const char *key, size_t max_bytes, dsec_error *err) {
+int files_get(struct buffer *out, struct store *store, const char *key, size_t max_bytes, dsec_error *err) {
     AUTO_FD int fd = -1;
     uint64_t size = 0;
     if (open_current(&fd, &size, store, key, err) < 0) return error_code(err);
@@ -182,12 +184,12 @@ int posix_get(struct buffer *out, struct store *store, const char *key, size_t m
     return 0;
 }
 
-int posix_size(uint64_t *out, struct store *store, const char *key, dsec_error *err) {
+int files_size(uint64_t *out, struct store *store, const char *key, dsec_error *err) {
     AUTO_FD int fd = -1;
     return open_current(&fd, out, store, key, err);
 }
 
-int posix_remove(struct store *store, const char *key, dsec_error *err) {
+int files_remove(struct store *store, const char *key, dsec_error *err) {
     AUTO_FD int root_fd = -1;
     if (open_root(&root_fd, store, err) < 0) return error_code(err);
     if (unlinkat(root_fd, key, 0) < 0 && !is_absence(errno) && errno != EISDIR)
@@ -202,7 +204,7 @@ int posix_remove(struct store *store, const char *key, dsec_error *err) {
     return 0;
 }
 
-int posix_tidy(struct store *store, dsec_error *err) {
+int files_tidy(struct store *store, dsec_error *err) {
     AUTO_FD int root_fd = -1;
     if (open_root(&root_fd, store, err) < 0) return error_code(err);
     AUTO_DIR DIR *listing = directory_list(root_fd, INCOMING);
@@ -218,7 +220,7 @@ int posix_tidy(struct store *store, dsec_error *err) {
     return errno ? store_errno(err, "list the store's unfinished files") : 0;
 }
 
-int posix_list(struct store_listing *out, struct store *store, const char *folder, dsec_error *err) {
+int files_list(struct store_listing *out, struct store *store, const char *folder, dsec_error *err) {
     AUTO_FD int root_fd = -1;
     if (open_root(&root_fd, store, err) < 0) return error_code(err);
     /* The dot follows a folder that is a link to another disk, as reads do. It must not pass for empty. */
@@ -231,11 +233,11 @@ int posix_list(struct store_listing *out, struct store *store, const char *folde
     return errno ? store_errno(err, "list %s in the store", folder) : 0;
 }
 
-int posix_read_open(int *out, const struct posix_store *store, struct store_read *read) {
+int files_read_open(int *out, const struct file_store *store, struct store_read *read) {
     return open_object(out, &store->base, read->key, &read->failure);
 }
 
-int posix_read_from(int fd, struct store_read *read) {
+int files_read_from(int fd, struct store_read *read) {
     dsec_error *err = &read->failure;
     for (size_t done = 0; done < read->size;) {
         ssize_t got = pread(fd, (char *)read->into + done, read->size - done, (off_t)(read->offset + done));
