@@ -50,7 +50,7 @@ void node_report_overdue(void *context, const struct digest *layer, const char *
     if (!complaint_of(overdue->complaints, layer)) {
         struct complaint *complaint = must_new(struct complaint);
         complaint->layer = *layer;
-        error_describe(&complaint->reason, -EIO, "the image store did not supply data that it needed: %s", reason);
+        error_describe(&complaint->reason, -EIO, "it was waiting for the image store: %s", reason);
         LL_PREPEND(overdue->complaints, complaint);
     }
     pthread_mutex_unlock(&overdue->lock);
