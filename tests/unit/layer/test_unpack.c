@@ -1,14 +1,12 @@
 #include "base/fd.h"
-#include "base/file.h"
 #include "base/memory.h"
-#include "base/remove.h"
-#include "image/unpack.h"
+#include "layer/xattrs.h"
 #include "unit/base/support.h"
-#include "unit/image/tarball.h"
+#include "unit/layer/tarball.h"
+#include "unit/layer/workshop.h"
 
-#include <fcntl.h>
+#include <limits.h>
 #include <string.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #define DIRECTORY (S_IFDIR | 0755)
@@ -18,17 +16,44 @@ static dsec_error err;
 static const int filters[] = {ARCHIVE_FILTER_NONE, ARCHIVE_FILTER_GZIP, ARCHIVE_FILTER_BZIP2, ARCHIVE_FILTER_XZ,
                               ARCHIVE_FILTER_ZSTD};
 
-/* Into a fresh directory "root". */
+static struct workshop w;
+
+static int leave(void **state) {
+    workshop_fini(&w);
+    return scratch_leave(state);
+}
+#define unpack_test(function) cmocka_unit_test_setup_teardown(function, scratch_enter, leave)
+
+/* Into a fresh tree. */
 static int unpack_within(int take_tar_fd, struct unpack_limits limits) {
-    static const atomic_bool never;
-    AUTO_FD int tar_fd = take_tar_fd, root_fd = -1;
-    assert_works(remove_tree(AT_FDCWD, "root", &err));
-    assert_works(directory_ensure(&root_fd, AT_FDCWD, "root", 0700, &err));
-    return unpack_archive(root_fd, tar_fd, &limits, &never, &err);
+    workshop_reset(&w);
+    w.limits = limits;
+    return workshop_unpack(&w, take_tar_fd, false, &err);
 }
 
 static int unpack(int take_tar_fd) {
-    return unpack_within(take_tar_fd, (struct unpack_limits){GIB, 100000});
+    return unpack_within(take_tar_fd, unpack_default_limits);
+}
+
+static int add_layer(int take_tar_fd) {
+    return workshop_unpack(&w, take_tar_fd, true, &err);
+}
+
+static const struct inode *at(const char *path) {
+    static const struct inode missing;
+    const struct inode *inode = workshop_find(&w, path);
+    return inode ? inode : &missing;
+}
+
+static bool has(const char *path) {
+    return at(path)->mode != 0;
+}
+
+static void assert_holds(const char *path, const char *text) {
+    char data[64] = "";
+    assert_true(S_ISREG(at(path)->mode) && at(path)->size < sizeof data);
+    assert_works(spool_read(data, &w.spool, at(path)->offset, at(path)->size, &err));
+    assert_string_equal(data, text);
 }
 
 static size_t bytes_of(char *out, size_t size, int take_fd) {
@@ -42,7 +67,7 @@ static void every_compression_is_read(void **state) {
     (void)state;
     for (size_t i = 0; i < COUNT_OF(filters); i++) {
         assert_works(unpack(tarball_filtered((struct member[]){{"f", .text = "data"}, {0}}, filters[i])));
-        assert_file_holds("root/f", "data");
+        assert_holds("f", "data");
     }
 }
 
@@ -50,11 +75,11 @@ static void absolute_and_dotted_names_are_ordinary(void **state) {
     (void)state;
     assert_works(unpack(TARBALL({"/a//b", .text = "1"}, {"./a/./c", .text = "2"}, {"d", .hardlink = "/a/b"},
                                 {"./", S_IFDIR | 0711, .mtime = 7}, {"..e", .text = "3"})));
-    assert_file_holds("root/a/c", "2");
-    assert_file_holds("root/..e", "3");
-    assert_int_equal(status_of("root/d").st_ino, status_of("root/a/b").st_ino);
-    assert_int_equal(status_of("root").st_mode, S_IFDIR | 0711);
-    assert_int_equal(status_of("root").st_mtime, 7);
+    assert_holds("a/c", "2");
+    assert_holds("..e", "3");
+    assert_ptr_equal(at("d"), at("a/b"));
+    assert_int_equal(at("")->mode, S_IFDIR | 0711);
+    assert_int_equal(at("")->mtime, 7);
 }
 
 static void implied_directories_inherit_nothing(void **state) {
@@ -64,35 +89,32 @@ static void implied_directories_inherit_nothing(void **state) {
     assert_works(unpack(TARBALL({"shared", S_IFDIR | 02770, .gid = 50, .mtime = 9, .xattr = "system.posix_acl_default",
                                  .xattr_value = acl, .xattr_size = sizeof acl},
                                 {"shared/x/y/f"}, {"shared/g"})));
-    struct stat implied = status_of("root/shared/x");
-    assert_int_equal(implied.st_mode, DIRECTORY);
-    assert_int_equal(implied.st_uid + implied.st_gid, 0);
-    assert_int_equal(status_of("root/shared").st_mtime, 9);
-    assert_int_equal(listxattr("root/shared/x", NULL, 0) + listxattr("root/shared/g", NULL, 0), 0);
-    assert_int_equal(getxattr("root/shared", "system.posix_acl_default", NULL, 0), sizeof acl);
+    assert_int_equal(at("shared/x")->mode, DIRECTORY);
+    assert_int_equal(at("shared/x")->gid + at("shared/x")->xattrs_size + at("shared/g")->xattrs_size, 0);
+    assert_int_equal(at("shared")->mtime, 9);
+    assert_true(xattrs_have(at("shared")->xattrs, at("shared")->xattrs_size, "system.posix_acl_default"));
+    assert_refused(unpack(TARBALL({"f", .xattr = "system.posix_acl_access", acl, sizeof acl - 8})), -EINVAL,
+                   "malformed");
 }
 
 static void a_later_entry_replaces_an_earlier_one(void **state) {
     (void)state;
-    put_file("outside", "kept");
     assert_works(unpack(TARBALL({"l", SYMLINK, "../outside"}, {"l", .text = "new"}, {"d/f"}, {"d", .text = "file"},
                                 {"e"}, {"e", DIRECTORY}, {"k/f"}, {"k", S_IFDIR | 0700}, {"l", .hardlink = "l"})));
-    assert_file_holds("outside", "kept");
-    assert_file_holds("root/l", "new");
-    assert_file_holds("root/d", "file");
-    assert_true(S_ISDIR(status_of("root/e").st_mode) && exists("root/k/f"));
+    assert_holds("l", "new");
+    assert_holds("d", "file");
+    assert_true(S_ISDIR(at("e")->mode) && has("k/f"));
 }
 
 static void a_symlink_that_stays_inside_is_followed(void **state) {
     (void)state;
     assert_works(unpack(TARBALL({"usr/lib", DIRECTORY}, {"lib", SYMLINK, "usr/lib"}, {"lib/sub/f", .text = "x"})));
-    assert_file_holds("root/usr/lib/sub/f", "x");
+    assert_holds("usr/lib/sub/f", "x");
 }
 
 static void nothing_reaches_outside_the_root(void **state) {
     (void)state;
     AUTO_FREE char *here = getcwd(NULL, 0);
-    put_file("outside", "kept");
     assert_refused(unpack(TARBALL({"../escaped"})), -EINVAL, "\"../escaped\"");
     assert_refused(unpack(TARBALL({"a/../../escaped"})), -EINVAL, "out of the image");
     assert_refused(unpack(TARBALL({"up", SYMLINK, ".."}, {"up/escaped"})), -EINVAL, "\"up/escaped\": a symlink");
@@ -102,34 +124,40 @@ static void nothing_reaches_outside_the_root(void **state) {
     assert_refused(unpack(TARBALL({"up", SYMLINK, ".."}, {"h", .hardlink = "up/outside"})), -EINVAL,
                    "out of the image");
     assert_refused(unpack(TARBALL({".", SYMLINK, ".."})), -EINVAL, "root must be a directory");
-    assert_works(unpack(TARBALL({"l", SYMLINK, "../outside", .uid = 5}, {"h", 0777, .hardlink = "l", .uid = 5})));
-    assert_int_equal(count_entries("."), 2);
-    struct stat outside = status_of("outside");
-    assert_true(outside.st_nlink == 1 && outside.st_uid == 0 && !(outside.st_mode & 0111));
 }
 
-static void random_links_never_lead_outside(void **state) {
+static void a_lower_symlink_is_followed_inside_the_image(void **state) {
     (void)state;
-    static const char *const paths[] = {"a", "b", "a/a", "a/b", "b/a", "a/b/a", "a/victim", "b/victim", "victim"};
-    static const char *const targets[] = {"..", ".", "a", "b", "../a", "a/..", "b/../..", "../victim"};
-    put_file("victim", "kept");
-    struct stat before = status_of("victim");
-    size_t accepted = 0;
-    for (int round = 0; round < 300; round++) {
-        struct member members[5] = {0};
-        for (size_t i = 0; i < COUNT_OF(members) - 1; i++) {
-            members[i] = (struct member){paths[random_below(COUNT_OF(paths))],
-                                         (mode_t[]){0600, DIRECTORY, SYMLINK, SYMLINK}[random_below(4)],
-                                         targets[random_below(COUNT_OF(targets))], .uid = 7};
-            if (random_below(8) == 0)
-                members[i] = (struct member){members[i].path, .hardlink = paths[random_below(COUNT_OF(paths))]};
-        }
-        accepted += unpack(tarball_filtered(members, ARCHIVE_FILTER_NONE)) == 0;
-        struct stat after = status_of("victim");
-        assert_memory_equal(&after.st_ctim, &before.st_ctim, sizeof after.st_ctim);
-        assert_int_equal(count_entries("."), 2);
-    }
-    assert_in_range(accepted, 1, 299);
+    assert_works(unpack(TARBALL({"run", DIRECTORY}, {"var/run", SYMLINK, "/run"}, {"host", SYMLINK, "/tmp/x"},
+                                {"up", SYMLINK, "../run"}, {"loop", SYMLINK, "loop"})));
+    assert_works(add_layer(TARBALL({"var/run/d/f", .text = "x"})));
+    assert_holds("run/d/f", "x");
+    assert_refused(add_layer(TARBALL({"host/f"})), -EINVAL, "out of the image");
+    assert_refused(add_layer(TARBALL({"up/f"})), -EINVAL, "out of the image");
+    assert_refused(add_layer(TARBALL({"loop/f"})), -EINVAL, "loop");
+    assert_refused(add_layer(TARBALL({"run/.wh..."})), -EINVAL, "out of the image");
+}
+
+static void whiteouts_delete_only_what_is_beneath(void **state) {
+    (void)state;
+    assert_works(unpack(TARBALL({"a/gone"}, {"a/kept"}, {"o/s/old"}, {"d/old"}, {".wh.plain"})));
+    assert_works(add_layer(TARBALL({"a/.wh.gone"}, {"o/s/new"}, {"o/.wh..wh..opq"}, {"d/new"}, {".wh.d"}, {"f"},
+                                   {".wh.f"}, {"nowhere/.wh.x"})));
+    assert_true(has("a/kept") && has("o/s/new") && has("d/new") && has("f") && has(".wh.plain"));
+    assert_false(has("a/gone") || has("o/s/old") || has("d/old") || has("nowhere"));
+    assert_works(add_layer(TARBALL({"a/new"}, {".wh..wh..opq"})));
+    assert_true(has("a/new") && !has("a/kept") && !has("o"));
+}
+
+static void a_layer_may_be_empty_or_end_after_its_data(void **state) {
+    (void)state;
+    static char bytes[20000];
+    workshop_reset(&w);
+    assert_works(add_layer(tarball_of_bytes("", 0)));
+    bytes_of(bytes, sizeof bytes, TARBALL({"f", .text = "data"}));
+    assert_works(add_layer(tarball_of_bytes(bytes, 512 + 4)));
+    assert_holds("f", "data");
+    assert_refused(add_layer(tarball_of_bytes(bytes, 512 + 3)), -EINVAL, "ends early");
 }
 
 static void entries_that_cannot_be_kept_are_named(void **state) {
@@ -138,33 +166,43 @@ static void entries_that_cannot_be_kept_are_named(void **state) {
     assert_refused(unpack(TARBALL({"h", .hardlink = "missing"})), -EINVAL, "no earlier file");
     assert_refused(unpack(TARBALL({"f"}, {"f/g"})), -EINVAL, "not a directory");
     assert_refused(unpack(TARBALL({"w", S_IFCHR | 0600})), -EINVAL, "0:0");
-    assert_refused(unpack(TARBALL({"a/lost+found.txt"})), -EINVAL, "cannot store");
-    assert_refused(unpack(TARBALL({"lost+found/f"})), -EINVAL, "cannot store");
-    assert_works(unpack(TARBALL({"lost+found", DIRECTORY}, {"sbin/mklost+found"})));
 }
 
 static void limits_hold(void **state) {
     (void)state;
-    char path[4000] = "";
+    char path[PATH_MAX + 1] = "";
     for (size_t depth = 0; depth < 257; depth++) memcpy(path + 2 * depth, "d/", 3);
     assert_refused(unpack(TARBALL({path, DIRECTORY})), -E2BIG, "256 names deep");
     assert_works(unpack(TARBALL({path + 2, DIRECTORY})));
-    memset(path, 'n', sizeof path - 1);
+    memset(path, 'n', 1000);
     assert_refused(unpack(TARBALL({path})), -E2BIG, "255 bytes");
-    for (size_t at = 100; at < sizeof path; at += 100) path[at] = '/';
-    assert_refused(unpack(TARBALL({path})), -E2BIG, "3072 bytes");
-    assert_refused(unpack_within(TARBALL({"a/b/c"}), (struct unpack_limits){GIB, 2}), -E2BIG, "2 entries");
+    for (size_t i = 0; i < PATH_MAX; i++) path[i] = i % 100 ? 'n' : '/';
+    assert_refused(unpack(TARBALL({path})), -E2BIG, "4095 bytes");
+    assert_works(unpack(TARBALL({path + 1})));
+    assert_refused(unpack_within(TARBALL({"a/b/c"}), (struct unpack_limits){GIB, 2, GIB, GIB}), -E2BIG, "2 entries");
+    assert_refused(unpack_within(TARBALL({path + 1}), (struct unpack_limits){GIB, 100, KIB, GIB}), -E2BIG,
+                   "names and attributes");
 
     assert_int_equal(mkdir("sparse", 0755), 0);
     put_file("sparse/hole", "");
     assert_int_equal(truncate("sparse/hole", 8 * MIB), 0);
-    struct unpack_limits small = {MIB, 100};
+    struct unpack_limits small = {MIB, 100, GIB, GIB};
     assert_refused(unpack_within(tarball_by_gnu_tar("sparse", "--sparse"), small), -E2BIG, "limit of 1 MiB");
     assert_works(unpack(tarball_by_gnu_tar("sparse", "--sparse")));
-    assert_int_equal(status_of("root/hole").st_size, 8 * MIB);
+    assert_int_equal(at("hole")->size, 8 * MIB);
     int padded = TARBALL({"f"});
     assert_int_equal(ftruncate(padded, 2 * MIB), 0);
     assert_refused(unpack_within(padded, small), -E2BIG, "limit of 1 MiB");
+}
+
+static void a_bomb_is_refused_early(void **state) {
+    (void)state;
+    AUTO_FREE char *text = memset(must_calloc(1, 16 * MIB + 1), 'x', 16 * MIB);
+    const struct member members[] = {{"big", .text = text}, {0}};
+    struct unpack_limits limits = {GIB, 100, GIB, MIB, 10};
+    assert_refused(unpack_within(tarball_filtered(members, ARCHIVE_FILTER_GZIP), limits), -E2BIG, "bomb");
+    assert_in_range(lseek(w.spool.fd, 0, SEEK_END), 0, 2 * MIB);
+    assert_works(unpack_within(tarball_filtered(members, ARCHIVE_FILTER_NONE), limits));
 }
 
 static void what_is_no_root_tarball_is_named(void **state) {
@@ -176,10 +214,6 @@ static void what_is_no_root_tarball_is_named(void **state) {
     assert_refused(unpack(tarball_of_bytes(zeros, sizeof zeros)), -EINVAL, "empty");
     assert_refused(unpack(tarball_of_bytes("hello\n", 6)), -EINVAL, "not a tar archive");
     assert_refused(unpack(tarball_of_bytes(noise, sizeof noise)), -EINVAL, "not a tar archive");
-    assert_refused(unpack(TARBALL({"manifest.json", .text = "[{\"Layers\":[\"a/layer.tar\"]}]"})), -ENOTSUP,
-                   "docker save");
-    assert_refused(unpack(TARBALL({"oci-layout"}, {"index.json"})), -ENOTSUP, "OCI image, not a root tarball");
-    assert_works(unpack(TARBALL({"manifest.json", .text = "{\"name\":\"an app\"}"})));
 }
 
 static void a_cut_anywhere_is_noticed(void **state) {
@@ -210,25 +244,28 @@ static void joined_archives_are_read_to_the_end(void **state) {
         size +=
             bytes_of(bytes + size, sizeof bytes - size, tarball_filtered((struct member[]){{"b"}, {0}}, filters[i]));
         assert_works(unpack(tarball_of_bytes(bytes, size)));
-        assert_int_equal(count_entries("root"), 2);
+        assert_int_equal(has("a") + has("b"), 2);
     }
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        scratch_test(every_compression_is_read),
-        scratch_test(absolute_and_dotted_names_are_ordinary),
-        scratch_test(implied_directories_inherit_nothing),
-        scratch_test(a_later_entry_replaces_an_earlier_one),
-        scratch_test(a_symlink_that_stays_inside_is_followed),
-        scratch_test(nothing_reaches_outside_the_root),
-        scratch_test(random_links_never_lead_outside),
-        scratch_test(entries_that_cannot_be_kept_are_named),
-        scratch_test(limits_hold),
-        scratch_test(what_is_no_root_tarball_is_named),
-        scratch_test(a_cut_anywhere_is_noticed),
-        scratch_test(a_wrong_gzip_checksum_is_noticed),
-        scratch_test(joined_archives_are_read_to_the_end),
+        unpack_test(every_compression_is_read),
+        unpack_test(absolute_and_dotted_names_are_ordinary),
+        unpack_test(implied_directories_inherit_nothing),
+        unpack_test(a_later_entry_replaces_an_earlier_one),
+        unpack_test(a_symlink_that_stays_inside_is_followed),
+        unpack_test(nothing_reaches_outside_the_root),
+        unpack_test(a_lower_symlink_is_followed_inside_the_image),
+        unpack_test(whiteouts_delete_only_what_is_beneath),
+        unpack_test(a_layer_may_be_empty_or_end_after_its_data),
+        unpack_test(a_bomb_is_refused_early),
+        unpack_test(entries_that_cannot_be_kept_are_named),
+        unpack_test(limits_hold),
+        unpack_test(what_is_no_root_tarball_is_named),
+        unpack_test(a_cut_anywhere_is_noticed),
+        unpack_test(a_wrong_gzip_checksum_is_noticed),
+        unpack_test(joined_archives_are_read_to_the_end),
     };
-    return isolate_mounts() ? cmocka_run_group_tests(tests, NULL, NULL) : 1;
+    return cmocka_run_group_tests(tests, NULL, NULL);
 }

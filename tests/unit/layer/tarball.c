@@ -1,4 +1,4 @@
-#include "unit/image/tarball.h"
+#include "unit/layer/tarball.h"
 
 #include "base/fd.h"
 #include "unit/base/support.h"
