@@ -12,7 +12,7 @@ int room_check(int fd, uint64_t bytes, dsec_error *err) {
     if (fstatvfs(fd, &fs) < 0) return error_errno(err, "measure the free space");
     uint64_t available = (uint64_t)fs.f_bavail * fs.f_frsize, reserve = (uint64_t)fs.f_blocks * fs.f_frsize / 20;
     if (reserve > RESERVE_MAX) reserve = RESERVE_MAX;
-    if (available >= bytes + reserve) return 0;
+    if (fs.f_blocks == 0 || available >= bytes + reserve) return 0; /* some filesystems state no size */
     return error_set(err, -ENOSPC,
                      "the node's disk is full: the import needs at least %" PRIu64 " MiB more, and %" PRIu64
                      " MiB are free",

@@ -67,6 +67,7 @@ static int supply_from_archive(struct byte_source *out, struct blob_supplier *su
 /* `tar cf image.tar layout/` puts the image in a folder. macOS adds a file "._layout" beside it. */
 static bool holds_image(struct archive_files *a) {
     if (oci_files_hold_image(&a->files)) return true;
+    if (*a->folder) return false;
     size_t count, visible = 0;
     AUTO_FREE struct dentry **children = dentry_children(&count, a->unpacked->tree.root, 0);
     for (size_t i = 0; i < count; i++)
@@ -76,6 +77,8 @@ static bool holds_image(struct archive_files *a) {
 
 static int import_image(struct image_info **out, struct archive_files *files, const struct import_request *request,
                         dsec_error *err) {
+    if (*request->path)
+        return error_set(err, -EINVAL, "a path inside the image is for root filesystems, and this is an OCI image");
     AUTO_OCI_IMAGE struct oci_image image = {0};
     AUTO_ASSEMBLY struct assembly *a = assembly_new(files->unpacked->repository, files->unpacked->progress);
     if (oci_files_resolve(&image, &files->files, request->platform, request->tag, request->name, err) < 0 ||
@@ -90,7 +93,7 @@ static int check_request(const struct import_request *request, dsec_error *err) 
     if (*request->path && *request->path != '/')
         return error_set(err, -EINVAL, "the path inside the image, \"%.100s\", is not absolute", request->path);
     struct place place;
-    return place_parse(&place, request->path, err) < 0 ? error_wrap(err, "the path inside the image") : 0;
+    return place_parse(&place, request->path, false, err) < 0 ? error_wrap(err, "the path inside the image") : 0;
 }
 
 int import_archive(struct image_info **out, struct repository *r, const struct import_request *request, int tar_fd,
@@ -103,8 +106,8 @@ int import_archive(struct image_info **out, struct repository *r, const struct i
     struct digest diff_id;
     if (unpack_archive(&diff_id, &a->unpacker, &unpacking, err) < 0) return error_code(err);
 
-    struct archive_files files = {{read_file}, {supply_from_archive}, a, &spool, ""};
-    if (!*request->path && holds_image(&files)) return import_image(out, &files, request, err);
+    struct archive_files files = {{read_file}, {supply_from_archive}, a, &spool, request->path};
+    if (holds_image(&files)) return import_image(out, &files, request, err);
     if (*request->platform || *request->tag)
         return error_set(err, -EINVAL, "a platform or a tag picks an OCI image, but this is a root filesystem");
     if (assembly_add_root(a, &spool, &diff_id, request->path, err) < 0) return error_code(err);

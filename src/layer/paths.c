@@ -16,13 +16,13 @@ struct walk {
 };
 
 /* Copies the next name other than "." and moves past it. Returns its length, which is 0 at the end. */
-static size_t next_name(char name[NAME_MAX + 1], const char **path) {
+static size_t next_name(char name[PLACE_NAME_SIZE], const char **path) {
     for (;;) {
         const char *start = *path + strspn(*path, "/");
         size_t length = strcspn(start, "/");
         *path = start + length;
         if (length == 1 && *start == '.') continue;
-        text_copy(name, (length < NAME_MAX ? length : NAME_MAX) + 1, start);
+        text_copy(name, length < PLACE_NAME_SIZE ? length + 1 : PLACE_NAME_SIZE, start);
         return length;
     }
 }
@@ -31,13 +31,14 @@ static int name_too_long(dsec_error *err) {
     return error_set(err, -E2BIG, "a name is longer than %d bytes", NAME_MAX);
 }
 
-int place_parse(struct place *out, const char *path, dsec_error *err) {
+int place_parse(struct place *out, const char *path, bool has_whiteouts, dsec_error *err) {
     if (strlen(path) >= PATH_MAX) return error_set(err, -E2BIG, "its path is longer than %d bytes", PATH_MAX - 1);
-    char name[NAME_MAX + 1];
+    char name[PLACE_NAME_SIZE];
     out->parent[0] = '\0';
     text_copy(out->name, sizeof out->name, ".");
     for (size_t length, used = 0; (length = next_name(name, &path));) {
-        if (length > NAME_MAX) return name_too_long(err);
+        size_t prefix = has_whiteouts && strncmp(name, WHITEOUT, strlen(WHITEOUT)) == 0 ? strlen(WHITEOUT) : 0;
+        if (length - prefix > NAME_MAX) return name_too_long(err);
         if (strcmp(name, "..") == 0) return error_set(err, -EINVAL, "\"..\" could lead out of the image");
         if (strcmp(out->name, ".") != 0)
             used += (size_t)snprintf(out->parent + used, sizeof out->parent - used, "%s%s", used ? "/" : "", out->name);
@@ -76,7 +77,7 @@ static int enter(struct walk *w, const char *name, bool make, dsec_error *err) {
 }
 
 static int walk(struct walk *w, const char *path, bool make, dsec_error *err) {
-    char name[NAME_MAX + 1];
+    char name[PLACE_NAME_SIZE];
     int code = 0;
     for (size_t length; code == 0 && (length = next_name(name, &path));) {
         if (length > NAME_MAX)

@@ -6,15 +6,17 @@
 
 #include <limits.h>
 
-enum { PATH_DEPTH_MAX = 256 };
+#define WHITEOUT ".wh."
+
+enum { PATH_DEPTH_MAX = 256, PLACE_NAME_SIZE = sizeof WHITEOUT + NAME_MAX };
 
 /* A path without "." or empty parts. The root is the name "." in the parent "". */
 struct place {
-    char parent[PATH_MAX], name[NAME_MAX + 1];
+    char parent[PATH_MAX], name[PLACE_NAME_SIZE];
 };
 
-/* Refuses "..". */
-int place_parse(struct place *out, const char *path, dsec_error *err);
+/* Refuses "..". With `has_whiteouts`, their prefix does not count towards the length of a name. */
+int place_parse(struct place *out, const char *path, bool has_whiteouts, dsec_error *err);
 
 /* Follows `path` to a directory beneath `top`, which stands for the root. With `make`, what is missing is made as an
  * implied directory; without, that is -ENOENT. A symlink that leads out is -EINVAL. */

@@ -8,7 +8,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define WHITEOUT ".wh."
 #define RESERVED WHITEOUT WHITEOUT
 #define OPAQUE_MARK RESERVED ".opq"
 
@@ -81,7 +80,7 @@ static int find_linked(struct inode **out, struct file_tree *t, struct dentry *t
                        dsec_error *err) {
     struct place place;
     struct dentry *directory = NULL;
-    int code = place_parse(&place, target, err);
+    int code = place_parse(&place, target, false, err);
     if (code == 0) code = path_to_directory(&directory, t, top, place.parent, false, err);
     if (code < 0 && code != -ENOENT) return error_wrap(err, "its link to \"%.100s\"", target);
     const struct dentry *source = directory ? dentry_child(directory, place.name) : NULL;
@@ -128,7 +127,7 @@ static int apply_file(struct inode **file, struct file_tree *t, struct dentry *t
 int tar_entry_apply(struct inode **file, struct file_tree *t, struct dentry *top, struct archive_entry *entry,
                     bool has_whiteouts, dsec_error *err) {
     struct place place;
-    if (place_parse(&place, archive_entry_pathname(entry), err) < 0) return error_code(err);
+    if (place_parse(&place, archive_entry_pathname(entry), has_whiteouts, err) < 0) return error_code(err);
     if (!has_whiteouts) return apply_file(file, t, top, &place, entry, err);
     if (strcmp(place.name, OPAQUE_MARK) == 0) return apply_whiteout(t, top, place.parent, NULL, err);
     /* Old layers carry the private files of AUFS. */
