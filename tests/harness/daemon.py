@@ -162,6 +162,14 @@ class Daemon:
     def descriptors(self):
         return len(os.listdir(f"/proc/{self.pid}/fd"))
 
+    def staged_files(self):
+        """The temporary files of imports. They have no names, so the daemon's descriptors show them."""
+        staging, targets = self.state / "images/staging", []
+        for descriptor in Path(f"/proc/{self.pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                targets.append(os.readlink(descriptor))
+        return os.listdir(staging) + [target for target in targets if target.startswith(f"{staging}/")]
+
     @contextlib.contextmanager
     def leaking_nothing(self):
         """After the block, the daemon must come back to the descriptors that it had."""
