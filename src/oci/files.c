@@ -166,15 +166,18 @@ bool oci_files_hold_image(struct oci_files *files) {
     return holds_layout(files) || holds_saved(files) || holds_repositories(files);
 }
 
+/* Where there are both, manifest.json comes first, as for `docker load`: some versions of Docker write an index.json
+ * that is empty, omits images, or has the layers out of order. But only the index knows of several platforms and
+ * variants. */
 static int resolve_archive(struct oci_image *out, struct archive *archive, dsec_error *err) {
     if (!holds_layout(archive->files)) return resolve_saved(out, archive, err);
-    int code = resolve_layout(out, archive, err);
-    if (code != -ENOENT || !holds_saved(archive->files)) return code;
-    /* Docker's index.json may be empty, or name blobs that it left out, while its manifest.json is whole. */
-    dsec_error problem = {0};
-    code = resolve_saved(out, archive, &problem);
-    if (code < 0 && code != -ENOENT) *err = problem;
-    return code;
+    if (!holds_saved(archive->files)) return resolve_layout(out, archive, err);
+    bool wants_variant = *archive->platform.variant;
+    int code = (wants_variant ? resolve_layout : resolve_saved)(out, archive, err);
+    if (code != -ENOENT && code != -EINVAL) return code;
+    struct archive other = *archive;
+    dsec_error ignored = {0};
+    return (wants_variant ? resolve_saved : resolve_layout)(out, &other, &ignored) == 0 ? 0 : code;
 }
 
 int oci_files_resolve(struct oci_image *out, struct oci_files *files, const char *platform, const char *tag,

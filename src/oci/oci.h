@@ -16,7 +16,7 @@ struct oci_words {
 
 struct oci_layer {
     struct digest diff_id; /* of the uncompressed tar, from the config */
-    bool has_digest;       /* an older `docker save` file states neither of the next two */
+    bool has_digest;       /* the manifest.json of `docker save` states neither of the next two */
     struct digest digest;  /* of the blob as it is stored */
     uint64_t size_bytes;
     char *path; /* of the blob in an archive; NULL for a registry's */
@@ -26,7 +26,7 @@ struct oci_layer {
 struct oci_image {
     struct oci_words env, entrypoint, cmd;
     char *cwd, *user;
-    struct digest origin;     /* of its manifest; for an older `docker save` file, of its config */
+    struct digest origin;     /* of its manifest; for a `docker save` file, of its config */
     struct oci_layer *layers; /* lowest first; there may be none */
     size_t layer_count;
 };

@@ -245,6 +245,17 @@ static void manifest_json_serves_where_the_index_is_absent_or_incomplete(void **
     assert_refused(resolve("amd64", "", ""), -EINVAL, "does not match its digest");
 }
 
+static void the_index_serves_only_for_what_manifest_json_lacks(void **state) {
+    (void)state;
+    blob(full_config);
+    put_saved(path_of(full_config), "layer.tar");
+    put_index(text("{%s, " ON("amd64", "") "}, {%s, " ON("amd64", "v3") "}, {%s, " ON("arm64", "") "}",
+                   with_user("out of order"), with_user("v3"), with_user("arm")));
+    assert_picks("linux/amd64", "", "", "1:2");
+    assert_picks("linux/amd64/v3", "", "", "v3");
+    assert_picks("linux/arm64", "", "", "arm");
+}
+
 static void a_root_filesystem_with_such_names_is_no_image(void **state) {
     (void)state;
     put("manifest.json", "{'name': 'a web app'}");
@@ -276,7 +287,7 @@ static void mutated_documents_give_a_sound_image_or_a_clean_refusal(void **state
             if (level == 3) put("manifest.json", changed);
         }
         put("c", full_config);
-        if (round % 4 == 3) json_object_del(contents, "index.json");
+        json_object_del(contents, round % 4 == 3 ? "index.json" : "manifest.json");
         int code = resolve("amd64", "a:1", "");
         if (code < 0) {
             assert_true(code == -EINVAL || code == -ENOENT || code == -E2BIG);
@@ -304,6 +315,7 @@ int main(void) {
         archive_test(the_nearest_platform_that_is_present_is_picked),
         archive_test(tags_are_compared_as_references),
         archive_test(manifest_json_serves_where_the_index_is_absent_or_incomplete),
+        archive_test(the_index_serves_only_for_what_manifest_json_lacks),
         archive_test(a_root_filesystem_with_such_names_is_no_image),
         archive_test(mutated_documents_give_a_sound_image_or_a_clean_refusal),
     };
