@@ -119,7 +119,7 @@ static void mutated_options_that_pass_the_check_make_a_route(void **state) {
         AUTO_FREE char *insecure = mutate("a.test,b:5000,10.0.0.0/8,[::2]:1");
         dsec_error err;
         struct route route = {0};
-        int code = route_init(&route, &(struct registry_options){list, insecure, ""}, "z.test", NULL, &err);
+        int code = route_init(&route, &(struct registry_options){list, insecure, ""}, "unlisted.example", NULL, &err);
         assert_int_equal(code, check(list, "", &err));
         if (code == 0) assert_false(route.endpoints[route.count - 1].may_use_plain);
         route_fini(&route);
