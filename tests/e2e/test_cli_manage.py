@@ -16,9 +16,9 @@ def lines(dsec, *arguments):
 
 
 def test_create_passes_every_flag_on(dsec, daemon):
-    flags = "--backend container --layer busybox --memory 1.5g --cpus 0.5 --pids 99 --ttl 1h30m --idle 600"
-    (made,) = lines(dsec, "create", *flags.split(), "--label", "a=b=c", "-eA=1", "-w/new", "-unobody", "base")
-    expected = {"id": made, "state": "running", "node": daemon.node_id, "layers": ["busybox"], "labels": {"a": "b=c"}}
+    flags = "--backend container --layer base --memory 1.5g --cpus 0.5 --pids 99 --ttl 1h30m --idle 600"
+    (made,) = lines(dsec, "create", *flags.split(), "--label", "a=b=c", "-eA=1", "-w/new", "-unobody", "busybox")
+    expected = {"id": made, "state": "running", "node": daemon.node_id, "layers": ["base"], "labels": {"a": "b=c"}}
     expected |= {"memory_bytes": 1536 * MIB, "millicpus": 500, "max_processes": 99, "ttl_ms": 5_400_000}
     expected |= {"idle_ms": 600_000, "env": ["A=1"], "cwd": "/new", "user": "nobody"}
     seen = as_json(dsec, "inspect", made)

@@ -65,6 +65,10 @@ class Double:
     def verify(self, *_):
         yield pb.VerifyImageResponse(report=pb.VerifyReport(problem_count=3, problems=[NASTY]))
 
+    def collect(self, request, _):
+        self.requests.append(request)
+        yield pb.CollectResponse(report=pb.CollectReport(layers=1, packs=2, freed_bytes=3072))
+
     def dsec(self, *arguments, lines=(), **variables):
         done = subprocess.run(
             [DSEC, *arguments], env=self.env | variables, input="\n".join(lines), capture_output=True, text=True
@@ -92,6 +96,7 @@ def double(scratch):
         return grpc.unary_stream_rpc_method_handler(body, request.FromString, lambda answer: answer.SerializeToString())
 
     images = {"Pull": handler(made.pull, pb.PullRequest), "Verify": handler(made.verify, pb.VerifyImageRequest)}
+    images["Collect"] = handler(made.collect, pb.CollectRequest)
     services = {"Images": images, "Sandboxes": {"Create": handler(made.create, pb.CreateRequest)}}
     with concurrent.futures.ThreadPoolExecutor(16) as threads:
         handlers = [grpc.method_handlers_generic_handler(f"dsec.v1.{name}", it) for name, it in services.items()]
@@ -200,3 +205,9 @@ def test_a_terminal_is_told_which_pull_a_sandbox_waits_for(double):
 def test_verify_escapes_problems_and_counts_those_left_out(double):
     done = double.dsec("image", "verify", "x")
     assert (done.returncode, done.stdout) == (1, "x: damaged\n  a\\x1b[2J\\x0d\\x0aforged\n  and 2 more\n")
+
+
+def test_gc_deletes_unless_it_is_a_dry_run(double):
+    assert double.dsec("image", "gc").stdout == "freed 3KiB in 1 layer and 2 packs\n"
+    assert double.dsec("image", "gc", "--dry-run").stdout.startswith("would free 3KiB")
+    assert [request.dry_run for request in double.requests] == [False, True]

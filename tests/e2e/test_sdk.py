@@ -253,6 +253,8 @@ def test_the_example_withholds_a_reward_that_is_not_the_workloads_doing(rollout,
     private.client.import_image("hanging", archives.archive(*archives.busybox_members(), hanging))
     with subprocess.Popen([rollout, "hanging", "1"], env=private.env, stdout=subprocess.PIPE, text=True) as worker:
         (sandbox_id,) = eventually(private.client.ids, "the worker's sandbox")
+        inspect = private.client.sandboxes.Inspect
+        eventually(lambda: inspect(id=sandbox_id).state == pb.SANDBOX_STATE_RUNNING, "it to start", 60)
         eventually(lambda: "python3" in str(private.client.execs.List(sandbox_id=sandbox_id)), "grading to begin")
         private.client.sandboxes.Kill(ids=[sandbox_id])
         assert worker.stdout.read().splitlines() == [

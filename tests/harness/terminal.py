@@ -2,8 +2,11 @@
 
 import fcntl
 import os
+import select
 import struct
 import termios
+
+from harness.settings import scaled
 
 
 class Terminal:
@@ -31,5 +34,6 @@ class Terminal:
 
     def expect(self, text):
         while text not in self.seen:
+            assert select.select([self.master], [], [], scaled(60))[0], f"no {text!r} in {self.seen[-1000:]!r}"
             self.seen += os.read(self.master, 4096)
         self.seen = self.seen.partition(text)[2]

@@ -76,12 +76,12 @@ static void note_step(void *context, const dsec_progress *progress) {
 }
 
 TEST(an_image_reports_progress_and_can_be_inspected_and_verified) {
-    local("mkdir root; head -c 300000 /dev/urandom > root/f; tar -C root -cf root.tar .; truncate -s 400000 root.tar");
+    local("mkdir root; head -c 300000 /dev/urandom > root/f; tar -C root -cf root.tar .; truncate -s 409600 root.tar");
     struct steps importing = {0}, verifying = {0};
     import("sdk/looked-at", "root.tar",
            OPTS(dsec_import_opts, .path = "/opt/x", .entrypoint = LIST("wc", "-c"), .cmd = LIST("/opt/x/f"),
                 .on_progress = note_step, .context = &importing));
-    assert_int_equal(importing.upload_total, 400000);
+    assert_int_equal(importing.upload_total, 409600);
     dsec_image *seen;
     assert_ok(dsec_image_inspect(&seen, client, "sdk/looked-at", &err));
     hold(seen);
