@@ -42,9 +42,10 @@ static int place_data(struct blob *blob, uint64_t *file_bytes, const struct sele
 
 int layer_build(struct buffer *file, struct blob *blob, const struct layer_build *build, dsec_error *err) {
     AUTO_BUFFER struct buffer selected = {0};
+    buffer_reserve(&selected, sizeof(struct dentry *));
     build->tree->selections++;
     select_changes(&selected, build, build->tree->root);
-    struct selection selection = {build->since, (struct dentry **)buffer_data(&selected),
+    struct selection selection = {build->since, (struct dentry **)selected.memory,
                                   buffer_size(&selected) / sizeof(struct dentry *)};
     uint64_t file_bytes = 0;
     if (place_data(blob, &file_bytes, &selection, build, err) < 0) return error_code(err);

@@ -1,6 +1,7 @@
 #include "layer/paths.h"
 
 #include "base/text.h"
+#include "layer/xattrs.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -47,6 +48,16 @@ int place_parse(struct place *out, const char *path, bool has_whiteouts, dsec_er
     return 0;
 }
 
+/* As root's mkdir would make it, but with a fixed time, so that the same archive always gives the same layer. */
+static struct inode *imply_directory(struct file_tree *t, const struct inode *parent) {
+    AUTO_BUFFER struct buffer xattrs = {0};
+    struct inode inode = {S_IFDIR | 0755 | (parent->mode & S_ISGID), .gid = parent->mode & S_ISGID ? parent->gid : 0};
+    inode.mode = xattrs_inherit(&xattrs, inode.mode, parent->xattrs, parent->xattrs_size);
+    inode.xattrs_size = (uint32_t)buffer_size(&xattrs);
+    if (inode.xattrs_size > 0) inode.xattrs = file_tree_keep(t, buffer_data(&xattrs), inode.xattrs_size);
+    return file_tree_keep(t, &inode, sizeof inode);
+}
+
 static int walk(struct walk *w, const char *path, bool make, dsec_error *err);
 
 /* An archive has no honest reason to write through an absolute symlink of its own. One from a lower layer, such as
@@ -67,9 +78,7 @@ static int enter(struct walk *w, const char *name, bool make, dsec_error *err) {
         if (!make) return error_set(err, -ENOENT, "there is no directory \"%.100s\"", name);
         if (child && child->stated_in == w->tree->layer)
             return error_set(err, -EINVAL, "\"%.100s\" is not a directory in the archive", name);
-        /* With a fixed time, so that the same archive always gives the same layer. */
-        struct inode *implied = file_tree_keep(w->tree, &(struct inode){.mode = S_IFDIR | 0755}, sizeof *implied);
-        child = file_tree_put(w->tree, w->at, name, implied, false);
+        child = file_tree_put(w->tree, w->at, name, imply_directory(w->tree, w->at->inode), false);
     }
     w->at = child;
     if (child->depth >= PATH_DEPTH_MAX) return error_set(err, -E2BIG, "it is more than %d names deep", PATH_DEPTH_MAX);

@@ -105,3 +105,24 @@ int xattrs_add(struct buffer *entries, const char *name, const void *value, size
     buffer_append(entries, "\0\0", -buffer_size(entries) % sizeof entry);
     return 0;
 }
+
+uint32_t xattrs_inherit(struct buffer *entries, uint32_t mode, const uint8_t *parent, size_t parent_size) {
+    size_t at = find(parent, parent_size, DEFAULT_ACL, false);
+    struct entry entry;
+    if (at == parent_size) return mode;
+    memcpy(&entry, parent + at, sizeof entry);
+    const uint8_t *acl = parent + at + sizeof entry;
+    if (entry.value_size > parent_size - at - sizeof entry ||
+        xattrs_add(entries, DEFAULT_ACL, acl, entry.value_size, NULL) < 0)
+        return mode;
+    struct posix_acl_xattr_entry rule;
+    for (at = sizeof(struct posix_acl_xattr_header); at < entry.value_size; at += sizeof rule) {
+        memcpy(&rule, acl + at, sizeof rule);
+        /* The mask follows the group, and takes its place in the mode. Without one, the mode says everything. */
+        if (rule.e_tag == ACL_MASK) xattrs_add(entries, ACCESS_ACL, acl, entry.value_size, NULL);
+        if (rule.e_tag & (ACL_USER | ACL_GROUP)) continue;
+        int shift = rule.e_tag == ACL_USER_OBJ ? 6 : rule.e_tag == ACL_OTHER ? 0 : 3;
+        mode = (mode & ~(7U << shift)) | (uint32_t)rule.e_perm << shift;
+    }
+    return mode;
+}

@@ -22,3 +22,6 @@ int xattrs_add(struct buffer *entries, const char *name, const void *value, size
 bool xattrs_have(const uint8_t *entries, size_t size, const char *name);
 /* How many bytes come before the first of the three names above. */
 size_t xattrs_own_size(const uint8_t *entries, size_t size);
+
+/* Gives a new directory what it inherits from its parent's default ACL, if there is one, and returns its mode. */
+uint32_t xattrs_inherit(struct buffer *entries, uint32_t mode, const uint8_t *parent, size_t parent_size);

@@ -35,7 +35,7 @@ static struct blob *new_blob(void) {
 
 static struct layer_view view_of(struct blob *blob) {
     assert_works(blob_flush(blob, &w.sink, &err));
-    return (struct layer_view){.chunks = (const struct chunk *)buffer_data(&blob->chunks),
+    return (struct layer_view){.chunks = (const struct chunk *)blob->chunks.memory,
                                .chunk_count = blob_chunk_count(blob)};
 }
 

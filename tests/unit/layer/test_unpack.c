@@ -82,15 +82,17 @@ static void absolute_and_dotted_names_are_ordinary(void **state) {
     assert_int_equal(at("")->mtime, 7);
 }
 
-static void implied_directories_inherit_nothing(void **state) {
+static void implied_directories_inherit_as_from_mkdir(void **state) {
     (void)state;
     static const uint8_t acl[] = {2, 0, 0, 0, 1, 0, 7,  0, 0, 0, 0, 0, 2, 0, 7,  0, 9, 0, 0, 0, 4, 0,
                                   7, 0, 0, 0, 0, 0, 16, 0, 7, 0, 0, 0, 0, 0, 32, 0, 7, 0, 0, 0, 0, 0};
     assert_works(unpack(TARBALL({"shared", S_IFDIR | 02770, .gid = 50, .mtime = 9, .xattr = "system.posix_acl_default",
                                  .xattr_value = acl, .xattr_size = sizeof acl},
                                 {"shared/x/y/f"}, {"shared/g"})));
-    assert_int_equal(at("shared/x")->mode, DIRECTORY);
-    assert_int_equal(at("shared/x")->gid + at("shared/x")->xattrs_size + at("shared/g")->xattrs_size, 0);
+    assert_int_equal(at("shared/x/y")->mode, S_IFDIR | 02770);
+    assert_int_equal(at("shared/x/y")->gid, 50);
+    assert_int_equal(at("shared/x/y")->xattrs_size, 2 * at("shared")->xattrs_size);
+    assert_int_equal(at("shared/g")->gid + at("shared/g")->xattrs_size, 0);
     assert_int_equal(at("shared")->mtime, 9);
     assert_true(xattrs_have(at("shared")->xattrs, at("shared")->xattrs_size, "system.posix_acl_default"));
     assert_refused(unpack(TARBALL({"f", .xattr = "system.posix_acl_access", acl, sizeof acl - 8})), -EINVAL,
@@ -252,7 +254,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         unpack_test(every_compression_is_read),
         unpack_test(absolute_and_dotted_names_are_ordinary),
-        unpack_test(implied_directories_inherit_nothing),
+        unpack_test(implied_directories_inherit_as_from_mkdir),
         unpack_test(a_later_entry_replaces_an_earlier_one),
         unpack_test(a_symlink_that_stays_inside_is_followed),
         unpack_test(nothing_reaches_outside_the_root),
