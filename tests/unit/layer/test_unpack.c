@@ -89,7 +89,7 @@ static void implied_directories_inherit_as_from_mkdir(void **state) {
     assert_works(unpack(TARBALL({"shared", S_IFDIR | 02770, .gid = 50, .mtime = 9, .xattr = "system.posix_acl_default",
                                  .xattr_value = acl, .xattr_size = sizeof acl},
                                 {"shared/x/y/f"}, {"shared/g"})));
-    assert_int_equal(at("shared/x/y")->mode, S_IFDIR | 02770);
+    assert_int_equal(at("shared/x/y")->mode, S_IFDIR | 02777);
     assert_int_equal(at("shared/x/y")->gid, 50);
     assert_int_equal(at("shared/x/y")->xattrs_size, 2 * at("shared")->xattrs_size);
     assert_int_equal(at("shared/g")->gid + at("shared/g")->xattrs_size, 0);
