@@ -6,10 +6,13 @@ import subprocess
 
 import pytest
 
-from harness.daemon import DSECD, dsecd
+from harness.daemon import DSECD, clean_environment, dsecd
 from harness.settings import BUILD, scaled
 
 FLAGS = ["state-dir", "purge", "listen", "tls-cert", "tls-key", "socket-owner", "max-sandboxes", "keep-ended", "config"]
+FLAGS += ["store", "cache-size", "store-patience", "keep-mounted", "pull-on-create"]
+FLAGS += ["registry-mirror", "insecure-registry", "registry-auth"]
+PROGRAMS = ["dsec-launcher", "dsec-pager", "dsec-keeper"]
 
 
 @pytest.fixture
@@ -35,6 +38,9 @@ def test_help_names_every_flag():
         (["--socket-owner", "stranger"], "stranger"),
         (["--socket-owner", "root:strangers"], "strangers"),
         (["--listen", "127.0.0.1:port"], "127.0.0.1:port"),
+        (["--store", "nowhere:x"], "dir:PATH"),
+        (["--cache-size", "1M"], "cache-size"),
+        (["--registry-mirror", "ftp://127.0.0.1"], "ftp://127.0.0.1"),
         (["--config", "/no/such.ini"], "/no/such.ini"),
     ],
 )
@@ -50,10 +56,13 @@ def test_a_daemon_that_is_not_root_says_so(scratch):
     assert done.returncode > 0 and "root" in done.stderr
 
 
-def test_a_missing_helper_is_named(scratch, state):
-    shutil.copy(BUILD / "bin" / "dsecd", scratch)
-    done = subprocess.run([scratch / "dsecd", "--state-dir", state], capture_output=True, text=True, timeout=scaled(60))
-    assert done.returncode > 0 and "dsec-launcher" in done.stderr
+@pytest.mark.parametrize("missing", PROGRAMS)
+def test_a_missing_helper_is_named(scratch, state, missing):
+    for program in {"dsecd", *PROGRAMS} - {missing}:
+        shutil.copy(BUILD / "bin" / program, scratch)
+    command = [scratch / "dsecd", "--state-dir", state]
+    done = subprocess.run(command, env=clean_environment(), capture_output=True, text=True, timeout=scaled(60))
+    assert done.returncode > 0 and missing in done.stderr
 
 
 def test_a_state_directory_that_cannot_work_is_named(scratch):

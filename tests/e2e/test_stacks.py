@@ -156,6 +156,15 @@ def test_creates_that_waited_together_all_start(s3_double, on_double):
     assert [answer.sandbox.state for answer in (*first, *late)] == [pb.SANDBOX_STATE_RUNNING] * 3
 
 
+def test_stacks_beyond_the_limit_on_threads_wait_their_turn(s3_double, new_daemon):
+    client = new_daemon("--store", s3_double.url, images=False).client
+    with s3_double.hold("names/missing") as held:
+        calls = [client.sandboxes.Create(spec=spec(f"missing{i}")) for i in range(70)]
+        eventually(lambda: len(client.list()) == 70, "the creates to arrive")
+        s3_double.wait_for(lambda: len({request.key for request in held.caught}) == 64, "64 look-ups")
+    assert [answer.error.name for call in calls for answer in call] == ["ENOENT"] * 70
+
+
 def test_a_failing_store_is_blamed_only_for_what_it_may_have_caused(s3_double, on_double):
     daemon = on_double("--store-patience", 3600)
     sandbox, writer = cold_sandbox(daemon), cold_sandbox(daemon)
@@ -183,6 +192,12 @@ def test_a_failing_store_is_blamed_only_for_what_it_may_have_caused(s3_double, o
         outcome = gives_up.finish()
         assert outcome.ending == (pb.EXEC_CAUSE_EXITED, pb.BLAME_PLATFORM, 3) and "image store" in outcome.detail
         assert (succeeds.finish().ending, unaffected.finish().ending) == (exited(0), exited(3))
+
+
+def test_a_program_that_never_arrived_does_not_hold_up_the_agent_when_repeated(s3_double, on_double):
+    sandbox = cold_sandbox(on_double("--store-patience", 3600))
+    with s3_double.hold("packs/", "GET"):
+        assert [sandbox.run(["/cold"], timeout_ms=100).cause for _ in range(2)] == [pb.EXEC_CAUSE_TIMEOUT] * 2
 
 
 def test_a_sandbox_that_is_killed_while_it_waits_is_torn_down(s3_double, on_double):
