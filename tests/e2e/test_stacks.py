@@ -119,7 +119,7 @@ def cold_sandbox(daemon, **fields):
 
 
 def test_a_create_that_waits_for_the_store_is_in_nobodys_way(s3_double, on_double):
-    daemon = on_double()
+    daemon = on_double("--store-patience", 3600)
     client = daemon.client
 
     def start_creates(count, **fields):
@@ -157,7 +157,7 @@ def test_creates_that_waited_together_all_start(s3_double, on_double):
 
 
 def test_stacks_beyond_the_limit_on_threads_wait_their_turn(s3_double, new_daemon):
-    client = new_daemon("--store", s3_double.url, images=False).client
+    client = new_daemon("--store", s3_double.url, "--store-patience", 3600, images=False).client
     with s3_double.hold("names/missing") as held:
         calls = [client.sandboxes.Create(spec=spec(f"missing{i}")) for i in range(70)]
         eventually(lambda: len(client.list()) == 70, "the creates to arrive")
