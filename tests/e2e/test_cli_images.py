@@ -46,8 +46,9 @@ def test_images_come_from_a_tarball_stdin_or_a_directory(new_daemon, scratch):
     dsec("image", "import", "-e", "A=1", "-w", "/tmp", "-u", "nobody", scratch / "root.tgz", "file")
     done = dsec("run", "--layer", "toolkit", "file", "sh", "-c", "echo $A $PWD `id -un` `cat /opt/kit/tool`")
     assert done.stdout == b"1 /tmp nobody sharp\n"
-    traffic = as_json(dsec, "nodes")[0]["images"]
-    assert traffic["touched_bytes"] > 0 and traffic["mounted_layers"] > 0
+    dsec("create", "file")
+    for total in ("touched_bytes", "mounted_layers"):
+        eventually(lambda total=total: as_json(dsec, "nodes")[0]["images"][total] > 0, total)
     assert [line.split()[0] for line in lines(dsec, "image", "ls")] == ["NAME", "file", "piped/in:1", "toolkit"]
     done = dsec("image", "rm", "file", "absent", "toolkit", check=False)
     assert (done.returncode, done.stdout) == (1, b"file\ntoolkit\n") and b"absent" in done.stderr
