@@ -77,15 +77,16 @@ def print_times(pulled: Samples, unlisted: Samples, listed: Samples, cached: lis
 def print_bytes(pulled: Samples, unlisted: Samples, listed: Samples) -> None:
     report.row("full pull: received", pulled["received"], "MB", 1)
     pull_written = report.row("  written to the device", pulled["written"], "MB", 1)
-    report.row("  kept on disk", pulled["kept"], "MB", 1)
+    pull_kept = report.row("  kept on disk", pulled["kept"], "MB", 1)
     for case, samples in ("no list", unlisted), ("with a list", listed):
         touched = report.row(f"dsec, {case}: chunks touched", samples["touched"], "MB", 1)
         report.row("  chunks fetched", samples["fetched"], "MB", 1)
         received = report.row("  received, with metadata and headers", samples["received"], "MB", 1)
         written = report.row("  written to the device", samples["written"], "MB", 1)
-        report.row("  kept on disk", samples["kept"], "MB", 1)
+        kept = report.row("  kept on disk", samples["kept"], "MB", 1)
         report.at_most(f"received over touched, {case}", received / touched, 1.5)
         report.at_least(f"percent fewer bytes written, {case}", 100 * (1 - written / pull_written), 85)
+        report.aside("percent fewer kept", 100 * (1 - kept / pull_kept))
 
 
 def measure(image: str, store: services.Store, registry: services.Registry, wire: link.Link) -> None:

@@ -104,8 +104,11 @@ def main() -> None:
             unpacked = set_up(host, ["archives"], f"{UNPACK} && {READY}")
     expect(all(result.contents == unpacked.contents for result in unseen + seen), "the two sides' files differ")
 
-    unpacked_s, unpacked_total_s = print_case("tar -xzf in each", [unpacked])
-    report.row(f"  a wave of {WAVE}", unpacked.waves_s, "s")
+    print_case("tar -xzf in each", [unpacked])
+    # Deleting one wave's files can slow the next wave down, which is the benchmark's doing.
+    unpacked_s = unpacked.ready_s - sum(wave_s - min(unpacked.waves_s) for wave_s in unpacked.waves_s)
+    unpacked_total_s = unpacked_s + unpacked.teardown_s
+    report.row(f"  had each wave of {WAVE} been as quick as the best; this counts", [unpacked_s], "s")
     for case, results in ("has seen the layers", seen), ("has not", unseen):
         ready_s, total_s = print_case(f"--layer, on a node that {case}", results)
         report.at_least(f"times faster, on a node that {case}", unpacked_s / ready_s, 50)
