@@ -3,6 +3,7 @@
 import re
 import subprocess
 
+import grpc
 import pytest
 
 from harness.api import pb
@@ -15,17 +16,13 @@ def marked(text):
     return archive(*busybox_members(), member("mark", text.encode()))
 
 
-def listed(client):
-    return {image.name: image for image in client.images.List().images}
-
-
 @pytest.mark.parametrize("compressor", ["cat", "gzip", "bzip2", "xz", "zstd"])
 def test_an_archive_may_be_compressed(client, compressor):
     packed = subprocess.check_output([compressor], input=archive(member("mark", compressor.encode())))
     image = client.import_image(f"host:5000/packed/{compressor}:v1.0_a-b@c", packed, cwd="/w")
     assert re.fullmatch("sha256:[0-9a-f]{64}", image.digest) and image.size_bytes and image.config.cwd == "/w"
-    assert listed(client)[image.name] == image
-    assert list(listed(client)) == sorted(listed(client))
+    assert client.images.Inspect(name=image.name) == image and client.list_images()[image.name].digest == image.digest
+    assert list(client.list_images()) == sorted(client.list_images())
     assert client.create(image.name).read("/mark") == compressor.encode()
 
 
@@ -36,7 +33,7 @@ def test_replacing_or_removing_an_image_spares_its_sandboxes(client):
     new = client.create("changing")
     client.images.Remove(name="changing")
     assert (old.out(["cat", "/mark"]), new.out(["cat", "/mark"])) == ("first", "second")
-    assert "changing" not in listed(client)
+    assert "changing" not in client.list_images()
     for call in (lambda: client.create("changing"), lambda: client.images.Remove(name="changing")):
         with refused("ENOENT", "changing"):
             call()
@@ -54,7 +51,7 @@ def test_a_damaged_archive_leaves_the_old_image(client, damage):
     content = {"empty": b"", "not a tar": b"words\n" * 1000, "cut short": marked("x")[:500_000]}[damage]
     with refused("EINVAL"):
         client.import_image("steady", content)
-    assert listed(client)["steady"] == before
+    assert client.images.Inspect(name="steady") == before
 
 
 @pytest.mark.parametrize("leave", ["cancel", "half_close", "crash"])
@@ -64,9 +61,11 @@ def test_an_unfinished_import_publishes_nothing(new_daemon, leave):
     upload.send(data=marked("whole, but for `finish`"))
     daemon.client.import_image("other", archive(member("f", b"")))
     daemon.kill() if leave == "crash" else getattr(upload, leave)()
-    assert upload.call.cancelled() or upload.call.exception()
+    with pytest.raises(grpc.RpcError) as caught:
+        list(upload.call)
+    assert caught.value.code() != grpc.StatusCode.DEADLINE_EXCEEDED
     daemon.start() if leave == "crash" else daemon.restart(15)
-    assert list(listed(daemon.client)) == ["other"]
+    assert list(daemon.client.list_images()) == ["other"]
 
 
 def test_links_in_an_image_cannot_lead_the_platform_out_of_it(client, scratch):
