@@ -3,8 +3,10 @@
 enum { TOUCHED = 1, GUESSED = 2 };
 
 enum {
-    EARNED_PERCENT = 45,
-    WINDOW_MIN = 256 << 10,
+    EARNED_PERCENT = 40,
+    /* On traces of a C++ build and a Python test run, wider windows spent the credit on worse guesses. */
+    WINDOW_MIN = 96 << 10,
+    RUN_PER_WINDOW = 4,
     TOP_UP_BYTES = 512 << 10, /* about what a store delivers in the time of one round trip */
     CHUNKS_LOOKED_AT_MAX = 512,
 };
@@ -24,14 +26,15 @@ bool readahead_touch(struct readahead *ahead, uint32_t index, bool missed) {
     return guessed_right || missed;
 }
 
-/* Twice what has been read without a gap up to here. */
+/* It grows with what has been read without a gap up to here. */
 static uint64_t window_bytes(const struct readahead *ahead, uint32_t last) {
     uint64_t run = 0;
-    for (uint32_t back = 0; back <= last && back < CHUNKS_LOOKED_AT_MAX && run < READAHEAD_WINDOW_MAX / 2; back++) {
+    for (uint32_t back = 0; back <= last && back < CHUNKS_LOOKED_AT_MAX; back++) {
         if (ahead->chunks[last - back].stored_size > 0 && !(ahead->marks[last - back] & TOUCHED)) break;
         run += ahead->chunks[last - back].stored_size;
     }
-    return smaller(2 * run > WINDOW_MIN ? 2 * run : WINDOW_MIN, READAHEAD_WINDOW_MAX);
+    uint64_t window = run / RUN_PER_WINDOW;
+    return window < WINDOW_MIN ? WINDOW_MIN : smaller(window, READAHEAD_WINDOW_MAX);
 }
 
 static bool is_candidate(const struct readahead *ahead, uint32_t index, const struct readahead_world *world) {

@@ -1,6 +1,6 @@
 /* Which chunks of a blob to fetch before they are asked for. A pure core.
  *
- * Guesses are paid for with credit. A chunk that was fetched and then touched earns 45% of its size, and a guess that
+ * Guesses are paid for with credit. A chunk that was fetched and then touched earns 40% of its size, and a guess that
  * proves right is refunded. So what is fetched and never touched stays under half of what is touched, while a reader
  * that goes straight on is met by ever more. */
 #pragma once

@@ -106,12 +106,22 @@ int rig_enter(void **state) {
     return 0;
 }
 
+/* The keeper would hide a crash by starting another pager. Under ctest, stderr is a pipe, so they log to this file. */
+static bool helper_has_crashed(void) {
+    static char log[MIB];
+    if (file_read(log, sizeof log, AT_FDCWD, "images/pager.log", NULL) < 0) return false;
+    bool crashed = strstr(log, "Sanitizer") || strstr(log, "runtime error:") || strstr(log, "Assertion") ||
+                   strstr(log, "signal 11");
+    if (crashed) fputs(log, stderr);
+    return crashed;
+}
+
 int rig_leave(void **state) {
     rig_close(*state, false);
-    bool left_over = rig_helper("(dsec-") != 0;
+    bool unclean = rig_helper("(dsec-") != 0 || helper_has_crashed();
     sweep(NULL, 0, NULL);
     void *unused = NULL;
-    return scratch_leave(&unused) != 0 || left_over ? -1 : 0;
+    return scratch_leave(&unused) != 0 || unclean ? -1 : 0;
 }
 
 bool rig_open(struct rig *rig) {
