@@ -165,7 +165,7 @@ static void publish(struct test_layer *layer) {
     put_bytes(layer->pack_path, &pack);
 
     buffer_append(&file, (char[LAYER_BLOCK]){0}, LAYER_BLOCK);
-    layer_file_finish(&file, layer->chunks, layer->chunk_count, &id, 1);
+    layer_file_finish(&file, layer->size, layer->chunks, layer->chunk_count, &id, 1);
     struct layer_view view;
     dsec_error err;
     assert_works(layer_view_init(&view, buffer_data(&file), buffer_size(&file), &err));
