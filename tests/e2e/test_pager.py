@@ -5,9 +5,11 @@ The store is the S3 double of harness/stores.py.
 
 import contextlib
 import hashlib
+import os
 import random
 import shutil
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -17,7 +19,7 @@ from harness.api import pb
 from harness.archives import archive, busybox_members, member
 from harness.daemon import Daemon
 from harness.endings import ENDED_BY_PLATFORM
-from harness.settings import KIB, MIB, SEED, eventually
+from harness.settings import KIB, MIB, SEED, eventually, scaled
 from harness.stores import S3Double
 
 # Each is too large for read-ahead from its neighbour to bring in all of it.
@@ -289,4 +291,19 @@ def test_the_death_of_all_three_is_a_platform_fault(store, new_node):
     ending = sandbox.wait()
     assert (ending.cause, ending.blame) == (pb.SANDBOX_CAUSE_PLATFORM_FAULT, pb.BLAME_PLATFORM)
     assert sandbox.attach(exec_id).finish().ending == ENDED_BY_PLATFORM
+    assert_reads(create(node), "b")
+
+
+def test_an_aborted_connection_ends_the_daemon_and_is_a_platform_fault(new_node, scratch):
+    node = new_node()
+    sandbox = create(node)
+    (keeper,) = node.helpers("dsec-keeper")
+    descriptors = [f"/proc/{keeper.pid}/fd/{name}" for name in os.listdir(f"/proc/{keeper.pid}/fd")]
+    (mount,) = (path for path in descriptors if os.readlink(path) == "/")
+    connection = os.minor(os.stat(mount).st_dev)
+    abort = f"mount -t fusectl none {scratch} && echo 1 >{scratch}/{connection}/abort"
+    subprocess.run(["unshare", "--mount", "sh", "-c", abort], check=True)
+    assert node.process.wait(scaled(60)) == 1 and "aborted" in node.log()
+    node.start()
+    assert sandbox.wait().cause == pb.SANDBOX_CAUSE_PLATFORM_FAULT
     assert_reads(create(node), "b")
