@@ -114,7 +114,7 @@ static int open_parts(struct images *images, dsec_error *err) {
         (struct pager_options){o->state_dir,   o->program_dir, images->store_url, o->store_url ? o->cache_bytes : 0,
                                o->patience_ms, o->home,        pass_on_overdue,   images};
     if (pager_open(&images->context.pager, &images->pager_has_resumed, &images->pager_options, err) < 0)
-        return error_wrap(err, "start the pager");
+        return error_code(err);
     mounts_use_pager(images->context.mounts, images->context.pager);
     return 0;
 }
