@@ -187,9 +187,11 @@ def test_an_unknown_field_is_refused_at_any_depth_and_in_later_requests(client, 
 
 def test_random_bytes_harm_neither_a_method_nor_the_socket(daemon, client, sandbox, rng):
     for path in METHOD_PATHS:
+        # A random reference could name an image on Docker Hub.
+        first_field = 2 if path.endswith("/Pull") else 1
         for _ in range(20):
             body = rng.randbytes(rng.randrange(12))
-            packed = bytes([rng.randrange(1, 6) << 3 | 2, len(body)]) + body
+            packed = bytes([rng.randrange(first_field, 6) << 3 | 2, len(body)]) + body
             try:
                 list(client.channel.stream_stream(path)(iter([packed]), timeout=scaled(20)))
             except grpc.RpcError as error:

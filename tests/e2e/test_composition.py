@@ -5,7 +5,7 @@ import pytest
 from harness import oci
 from harness.archives import archive, busybox_members, member, opaque, whiteout
 from harness.client import refused
-from harness.settings import KIB, MIB, eventually
+from harness.settings import KIB, MIB, eventually, in_full
 from harness.snapshots import sandbox_tree
 
 
@@ -45,7 +45,9 @@ def test_a_path_must_be_absolute_and_is_for_root_filesystems_only(client):
         client.import_image("misplaced", oci.image_archive(layer(f="")), path="/opt")
 
 
-@pytest.mark.parametrize(("shared", "own"), [(1, (0, 0)), (3, (0, 17)), (3, (17, 0)), (10, (17, 0)), (10, (9, 17))])
+@pytest.mark.parametrize(
+    ("shared", "own"), [(1, (0, 0)), (3, (0, 17)), (10, (9, 17)), *in_full((3, (17, 0)), (10, (17, 0)))]
+)
 def test_a_shared_layer_counts_once_at_its_lowest_place(client, shared, own):
     """Otherwise the toolkit's copy of the base would undo what the workspace did to it. Deep images are collapsed."""
     base = [layer(**{f"changed{n}": "base", f"deleted{n}": "base"}) for n in range(shared)]
@@ -166,7 +168,8 @@ def test_a_layer_is_mounted_once_and_only_while_it_is_used(new_daemon):
     assert client.create("y").out(["cat", "/mark"]) == "y"
 
 
-def test_another_node_soon_follows_a_name(scratch, new_daemon):
+@pytest.mark.parametrize("removing", [False, *in_full(True)])
+def test_another_node_soon_follows_a_name(scratch, new_daemon, removing):
     writer, reader = (new_daemon("--store", f"dir:{scratch}/store", images=False).client for _ in range(2))
 
     def seen():
@@ -182,5 +185,6 @@ def test_another_node_soon_follows_a_name(scratch, new_daemon):
     for text in ("first", "second"):
         writer.import_image("moving", layer(mark=text))
         eventually(lambda text=text: seen() == text, f"the {text} version")
-    writer.images.Remove(name="moving")
-    eventually(lambda: seen() == "ENOENT", "the name to go")
+    if removing:
+        writer.images.Remove(name="moving")
+        eventually(lambda: seen() == "ENOENT", "the name to go")

@@ -56,7 +56,9 @@ def test_no_image_and_no_sandbox_ever_loses_a_byte(new_daemon, scratch, rng):
         return done
 
     with ThreadPoolExecutor(12) as pool:
-        jobs = {step: [pool.submit(repeat, step, node, rng.random()) for node in nodes] for step in (change, use, collect)}
+        jobs = {
+            step: [pool.submit(repeat, step, node, rng.random()) for node in nodes] for step in (change, use, collect)
+        }
     counts = {step.__name__: sum(job.result() for job in some) for step, some in jobs.items()}
     print(counts)
     assert all(counts.values())

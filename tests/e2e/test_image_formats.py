@@ -11,7 +11,7 @@ from harness import oci
 from harness.api import pb
 from harness.archives import archive, busybox_members, hard_link, member, sparse, whiteout
 from harness.client import last_answer, refused
-from harness.settings import GIB, MIB, eventually
+from harness.settings import GIB, MIB, eventually, in_full
 from harness.streams import Stream
 
 FORMATS = {"oci": oci.layout, "docker": oci.docker_save, "old docker": oci.old_docker_save}
@@ -270,7 +270,7 @@ def test_an_import_whose_client_goes_away_leaves_no_image(daemon, client, mark, 
     assert "abandoned" not in client.list_images()
 
 
-@pytest.mark.parametrize("folder", ["packs/", "layers/", "names/"])
+@pytest.mark.parametrize("folder", ["names/", *in_full("packs/", "layers/")])
 def test_an_import_whose_daemon_is_killed_leaves_no_image_and_can_be_repeated(s3_double, new_daemon, mark, folder):
     daemon = new_daemon("--store", s3_double.url, images=False)
     client, packed = daemon.client, oci.pack(oci.layout(sample(mark)))
@@ -278,11 +278,10 @@ def test_an_import_whose_daemon_is_killed_leaves_no_image_and_can_be_repeated(s3
         call = client.start_import("sample", packed)
         obstacle.wait()
         daemon.kill()
-        s3_double.await_idle()
-    with pytest.raises(grpc.RpcError):
-        last_answer(call)
-    daemon.start()
-    assert not client.list_images() and not daemon.staged_files()
+        with pytest.raises(grpc.RpcError):
+            last_answer(call)
+        daemon.start()
+        assert not client.list_images() and not daemon.staged_files()
     client.import_image("sample", packed)
     assert client.verify("sample").problem_count == 0
     assert_is_sample(client, "sample", mark)

@@ -8,9 +8,9 @@ import pytest
 from harness import oci
 from harness.api import pb
 from harness.archives import archive, busybox_members, member
-from harness.client import last_answer, refused
+from harness.client import last_answer, refused, spec
 from harness.daemon import dsecd
-from harness.settings import KIB, eventually
+from harness.settings import KIB, eventually, in_full
 
 DATA = ("packs/", "layers/")
 
@@ -50,7 +50,7 @@ def test_every_node_lists_inspects_and_removes_the_same_images(new_node, rng):
             call(name="a:1")
 
 
-@pytest.mark.parametrize(("count", "size"), [(40, 60 * KIB), pytest.param(1100, 0, marks=pytest.mark.full)])
+@pytest.mark.parametrize(("count", "size"), [(40, 60 * KIB), *in_full((1100, 0))])
 def test_a_long_list_comes_in_pages(new_node, count, size):
     node, names = new_node(), sorted(f"n{'/-'[n % 2]}{n}" for n in range(count))
     for name in names:
@@ -60,8 +60,10 @@ def test_a_long_list_comes_in_pages(new_node, count, size):
     assert list(node.client.list_images()) == node.dsec("image", "ls", "-q", text=True).stdout.split() == names
 
 
-@pytest.mark.parametrize("how", ["corrupt", "short", "missing"])
-@pytest.mark.parametrize("folder", DATA)
+DAMAGE = [("packs/", "corrupt"), ("packs/", "short"), ("packs/", "missing"), ("layers/", "corrupt")]
+
+
+@pytest.mark.parametrize(("folder", "how"), [*DAMAGE, *in_full(("layers/", "short"), ("layers/", "missing"))])
 def test_verify_names_damage_and_importing_again_heals_it(s3_double, new_node, rng, folder, how):
     node, contents = new_node(), [rng.randbytes(300 * KIB) for _ in range(2)]
     node.client.import_image("lower", holding(contents[0]))
@@ -83,7 +85,7 @@ def test_verify_names_damage_and_importing_again_heals_it(s3_double, new_node, r
 
 
 def test_verify_does_not_take_an_outage_for_damage(s3_double, new_node):
-    client = new_node("--store-patience", "1").client
+    client = new_node().client
     client.import_image("whole", holding(b"content"))
     with s3_double.fail("packs/"), refused(("EIO", "ETIMEDOUT")):
         client.verify("whole")
@@ -169,6 +171,7 @@ def test_gc_spares_what_imports_on_another_node_have_put_or_count_on(s3_double, 
         assert_holds(collector, held, *contents[held])
 
 
+@pytest.mark.full
 def test_an_image_can_be_imported_again_at_each_step_of_its_collection(s3_double, new_node, rng):
     collector, importer = new_node().client, new_node().client
     steps = {"condemned": "PUT", "layers": "DELETE", "packs": "DELETE"}
@@ -189,7 +192,7 @@ def test_an_image_can_be_imported_again_at_each_step_of_its_collection(s3_double
 
 @pytest.mark.parametrize("unreadable", ["names/kept", "pins/"])
 def test_gc_deletes_nothing_if_it_cannot_see_what_is_used(s3_double, new_node, unreadable):
-    client = new_node("--store-patience", "1").client
+    client = new_node().client
     client.import_image("kept", holding(b"kept"))
     before = s3_double.keys(*DATA)
     with s3_double.fail(unreadable, status=403), refused("EIO"):
@@ -223,20 +226,20 @@ def test_a_store_of_a_later_format_is_refused(s3_double, new_node, new_daemon):
 
 
 def test_a_mounted_image_still_starts_during_an_outage(s3_double, new_node):
-    client = new_node("--store-patience", "1").client
+    client = new_node().client
     client.import_image("warm", archive(*busybox_members()))
     client.import_image("cold", holding(b"cold"))
-    assert client.create("warm").read("/bin/busybox")
+    assert client.create("warm").download("/bin/busybox") and client.create("warm").out(["echo", "up"]) == "up"
     with s3_double.fail() as outage:
+        cold = client.sandboxes.Create(spec=spec("cold"))
 
         def start_after_a_failed_lookup():
             looked_up = any(request.key.startswith("names/warm") for request in outage.caught)
             sandbox = client.create("warm")
-            assert sandbox.out(["/bin/busybox", "echo", "up"], user="0:0") == "up"
+            assert sandbox.out(["echo", "up"]) == "up"
             sandbox.kill()
             return looked_up
 
         eventually(start_after_a_failed_lookup, "the node to look for the name again")
-        with refused(("EIO", "ETIMEDOUT")):
-            client.create("cold")
-    assert_holds(client, "cold", b"cold")
+    (answer,) = cold
+    assert client.sandbox(answer.sandbox.id).read("/0") == b"cold"

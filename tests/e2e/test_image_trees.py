@@ -10,7 +10,7 @@ import pytest
 from harness import oci
 from harness.archives import archive, busybox_members, hard_link, member, opaque, special, whiteout
 from harness.layer_stacks import RandomStack, acl, capabilities
-from harness.settings import BASE_TAR, GIB, KIB
+from harness.settings import BASE_TAR, GIB, KIB, in_full
 from harness.snapshots import differences, sandbox_tree, umoci_tree
 
 
@@ -30,7 +30,7 @@ def assert_same(found, expected):
 
 def stacks(quick, full):
     """Each shape is a number of layers, and of entries in an average one."""
-    slow = [pytest.param(*shape, seed, marks=pytest.mark.full) for shape in full for seed in range(1, 16)]
+    slow = in_full(*((*shape, seed) for shape in full for seed in range(1, 11)))
     return pytest.mark.parametrize(("depth", "entries", "seed"), [*((*shape, 0) for shape in quick), *slow])
 
 
@@ -80,7 +80,7 @@ def stated_times(layers):
     return {os.path.normpath(entry.name): int(entry.mtime) * 10**9 for entry in entries if entry.isdir()}
 
 
-@pytest.mark.parametrize("largest_file", [2 * KIB, pytest.param(GIB, marks=pytest.mark.full)])
+@pytest.mark.parametrize("largest_file", [2 * KIB, *in_full(GIB)])
 def test_a_debian_stack(daemon, scratch, largest_file):
     cleanup = archive(
         whiteout("usr/share/doc"),

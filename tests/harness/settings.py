@@ -4,6 +4,8 @@ import os
 import time
 from pathlib import Path
 
+import pytest
+
 REPOSITORY = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("DSEC_BUILD", REPOSITORY / "build")).resolve()
 BASE_TAR = Path(os.environ.get("DSEC_BASE_TAR", "/var/cache/dsec-tests/base.tar"))
@@ -12,6 +14,11 @@ SEED = int(os.environ.get("DSEC_SEED", "1"))
 TIME_SCALE = float(os.environ.get("DSEC_TIME_SCALE", "1"))
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+
+def in_full(*cases):
+    """Cases for `parametrize` that run only with --full. A tuple holds one case's several values."""
+    return [pytest.param(*(case if isinstance(case, tuple) else [case]), marks=pytest.mark.full) for case in cases]
 
 
 def scaled(seconds):

@@ -67,7 +67,7 @@ class S3Double:
 
     def __init__(self):
         self.objects, self.requests, self.rules = {}, [], []
-        self.changed, self.connections = threading.Condition(), 0
+        self.changed = threading.Condition()
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.double = self
         self.url = f"s3://{BUCKET}/{PREFIX[:-1]}?endpoint=http://127.0.0.1:{self._server.server_port}"
@@ -110,10 +110,6 @@ class S3Double:
     def await_objects(self, prefix, count=1):
         self.wait_for(lambda: len(self.keys(prefix)) >= count, f"{count} objects under {prefix}")
         return self.keys(prefix)
-
-    def await_idle(self):
-        """Until no connection is open, so that nothing more can come from a client that has died."""
-        self.wait_for(lambda: not self.connections, "every connection to close")
 
     def keys(self, *prefixes):
         with self.changed:
@@ -194,16 +190,9 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
-    def _count_connection(self, change):
-        with self.server.double.changed:
-            self.server.double.connections += change
-            self.server.double.changed.notify_all()
-
     def handle(self):
-        self._count_connection(1)
         with contextlib.suppress(ConnectionError):
             super().handle()
-        self._count_connection(-1)
 
     def _decide(self, body):
         double, url = self.server.double, urlsplit(self.path)
