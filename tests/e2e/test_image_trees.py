@@ -134,6 +134,12 @@ def test_the_comparison_notices_each_attribute(daemon, scratch):
     }
 
 
+def test_a_mark_makes_its_directory_only_in_the_lowest_layer(daemon):
+    """There it may be meant for an image that is stacked beneath. umoci would make none of them."""
+    lowest, upper = archive(whiteout("a/f"), opaque("b")), archive(whiteout("c/f"), opaque("d"))
+    assert imported(daemon, oci.Image(lowest, upper)).keys() - {"etc"} == {"a", "b"}
+
+
 def test_case_19_the_images_variables_and_directory_apply(client):
     config = {"Env": ["A=i", "B=i", "C=i"], "WorkingDir": "/w/new"}
     client.import_image("case-19", oci.image_archive(archive(*busybox_members()), **config))

@@ -188,16 +188,21 @@ class RandomStack:
         numbers = self.rng.choice([(1, 3), (0, 1), (259, 256), (4095, (1 << 20) - 1)])
         self._add(path, Node(False), special(name, kind, *numbers, **self._attributes()))
 
+    def _may_mark(self, directory):
+        """In the lowest layer a mark makes its directory, on purpose and unlike under umoci."""
+        return self.layers or directory in self.tree
+
     def _whiteout(self):
         name, path = self._place()
         if self.rng.random() < 0.5 and (path_there := self._pick(lambda node: not node.is_directory)):
             name, path = "/".join(path_there), path_there
-        self._remove(path, self._written)
-        self._members.append(whiteout(name))
+        if self._may_mark(path[:-1]):
+            self._remove(path, self._written)
+            self._members.append(whiteout(name))
 
     def _opaque(self):
         spelled, real = self._parent()
-        if real and not self._spare(real):
+        if real and self._may_mark(real) and not self._spare(real):
             self._remove(real, self._written | {real})
             self._members.append(opaque("/".join(spelled)))
 
