@@ -78,6 +78,8 @@ def print_bytes(pulled: Samples, unlisted: Samples, listed: Samples) -> None:
     report.row("full pull: received", pulled["received"], "MB", 1)
     pull_written = report.row("  written to the device", pulled["written"], "MB", 1)
     pull_kept = report.row("  kept on disk", pulled["kept"], "MB", 1)
+    # Other programs' writes must not count in dsec's favour.
+    pull_written = min(pull_written, pull_kept)
     for case, samples in ("no list", unlisted), ("with a list", listed):
         touched = report.row(f"dsec, {case}: chunks touched", samples["touched"], "MB", 1)
         report.row("  chunks fetched", samples["fetched"], "MB", 1)
