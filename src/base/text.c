@@ -33,6 +33,10 @@ void text_scrub(char *text) {
     }
 }
 
+bool text_starts_with(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
 bool text_copy(char *out, size_t size, const char *text) {
     size_t length = strnlen(text, size - 1);
     memcpy(out, text, length);

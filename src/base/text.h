@@ -11,6 +11,8 @@ bool text_is_clean(const void *data, size_t size);
 /* Replaces with '?' each byte that is not part of a UTF-8 character. */
 void text_scrub(char *text);
 
+bool text_starts_with(const char *text, const char *prefix);
+
 /* Copies as much as fits, always with a NUL. Returns whether all of it did. */
 bool text_copy(char *out, size_t size, const char *text);
 

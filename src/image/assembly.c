@@ -9,6 +9,7 @@
 #include "layer/layer_build.h"
 
 #include <stdio.h>
+#include <sys/param.h>
 
 /* Part of every chain's digest. Raise it when the same archive would become a different layer. */
 #define CONVERSION "dsec conversion 1"
@@ -75,6 +76,7 @@ static int try_stored(bool *found, struct assembly *a, const struct part *part, 
     if (!*found) return 0;
     enter_in_manifest(a, part->out, &layer);
     if (!part->source) return 0;
+    a->unpacker.file_bytes = MIN(a->unpacker.file_bytes + layer.view.file_bytes, a->unpacker.limits->bytes);
     struct blob *blob = &a->blobs[a->blob_count++];
     blob_load(blob, &layer.view);
     return erofs_read(&a->tree, &layer.view, blob, err);

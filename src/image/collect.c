@@ -2,6 +2,7 @@
  * see that, marks again, and deletes what is still unmarked. claims.h has the importers' side. */
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/text.h"
 #include "image/names.h"
 #include "image/notices.h"
 #include "image/pins.h"
@@ -68,8 +69,8 @@ static int count_object(void *context, size_t index, dsec_error *err) {
     if (code < 0) return code == -ENOENT ? 0 : fault_not_of_request(err);
     pthread_mutex_lock(&c->lock);
     c->report->freed_bytes += size;
-    c->report->packs += strncmp(key, PACKS_FOLDER, strlen(PACKS_FOLDER)) == 0;
-    c->report->layers += strncmp(key, LAYERS_FOLDER, strlen(LAYERS_FOLDER)) == 0;
+    c->report->packs += text_starts_with(key, PACKS_FOLDER);
+    c->report->layers += text_starts_with(key, LAYERS_FOLDER);
     pthread_mutex_unlock(&c->lock);
     return progress_check(c->progress, err);
 }
@@ -89,7 +90,7 @@ static int count_objects(struct collection *c, const struct key_set *keys, dsec_
 static int delete_objects(struct collection *c, const struct key_set *doomed, dsec_error *err) {
     AUTO_KEY_SET struct key_set companions = {0};
     KEY_SET_EACH (key, doomed) {
-        if (strncmp(key->text, PACKS_FOLDER "/", sizeof PACKS_FOLDER) != 0) continue;
+        if (!text_starts_with(key->text, PACKS_FOLDER)) continue;
         key_set_add(&companions, object_key(INDEXES_FOLDER, key->text + sizeof PACKS_FOLDER).text);
         key_set_add(&companions, object_key(DAMAGED_FOLDER, key->text + sizeof PACKS_FOLDER).text);
     }

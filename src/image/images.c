@@ -262,8 +262,8 @@ const struct image_stack *images_try_stack(struct images *images, const char *co
 }
 
 int images_stack(const struct image_stack **out, struct images *images, const char *const *names, size_t count,
-                 dsec_error *err) {
-    return stack_table_get(out, images->stacks, names, count, err);
+                 bool may_pull, dsec_error *err) {
+    return stack_table_get(out, images->stacks, names, count, may_pull, err);
 }
 
 void images_hold(struct images *images, const struct image_stack *stack) {

@@ -125,9 +125,10 @@ enum { STACK_IMAGES_MAX = PAGER_STACK_IMAGES_MAX, STACK_LAYERS_MAX = PAGER_STACK
 
 /* Never blocks and makes no system call. NULL unless the stack is ready and its names were looked up a moment ago. */
 const struct image_stack *images_try_stack(struct images *images, const char *const *names, size_t count);
-/* Pulls a registry reference that the store lacks, once however many ask. Only images_interrupt cuts it short. */
+/* A registry reference that the store lacks is pulled, once however many ask; or without `may_pull` gives -EREMOTE.
+ * Only images_interrupt cuts it short. */
 int images_stack(const struct image_stack **out, struct images *images, const char *const *names, size_t count,
-                 dsec_error *err);
+                 bool may_pull, dsec_error *err);
 /* These never block. Each sandbox holds its stack until its last process is gone. */
 void images_hold(struct images *images, const struct image_stack *stack);
 void images_release(struct images *images, const struct image_stack *stack);

@@ -24,7 +24,7 @@ static int find_file(struct byte_source *out, const struct archive_files *a, con
     snprintf(whole, sizeof whole, "%s/%s", a->folder, path);
     const struct inode *file = path_to_file(&a->unpacked->tree, whole);
     if (!file) return error_set(err, -ENOENT, "the archive has no file \"%.150s\"", path);
-    *out = (struct byte_source){.spool = a->spool, .offset = file->offset, .size = file->size};
+    *out = (struct byte_source){.spool = a->spool, .offset = file->offset, .size = file->size, .is_nested = true};
     return 0;
 }
 
@@ -81,6 +81,7 @@ static int import_image(struct image_info **out, struct archive_files *files, co
         return error_set(err, -EINVAL, "a path inside the image is for root filesystems, and this is an OCI image");
     AUTO_OCI_IMAGE struct oci_image image = {0};
     AUTO_ASSEMBLY struct assembly *a = assembly_new(files->unpacked->repository, files->unpacked->progress);
+    a->unpacker.input_bytes = files->unpacked->unpacker.input_bytes;
     if (oci_files_resolve(&image, &files->files, request->platform, request->tag, request->name, err) < 0 ||
         assembly_add_image(a, &image, &files->supplier, err) < 0)
         return error_code(err);

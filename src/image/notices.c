@@ -4,6 +4,7 @@
 #include "base/digest.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "base/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -81,7 +82,7 @@ int notices_list_removable(struct key_set *notices, struct repository *r, const 
     AUTO_LISTING struct store_listing listing = {0};
     if (store_list(&listing, r->store, folder, err) < 0) return fault_not_of_request(err);
     for (size_t i = 0; i < listing.count; i++)
-        if (has_lapsed(listing.names[i]) || strncmp(listing.names[i], r->node_id, strlen(r->node_id)) == 0)
+        if (has_lapsed(listing.names[i]) || text_starts_with(listing.names[i], r->node_id))
             key_set_add(notices, object_key(folder, listing.names[i]).text);
     return 0;
 }

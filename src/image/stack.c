@@ -16,6 +16,7 @@ enum { IMAGE_LAYERS_MAX = STACK_LAYERS_MAX - 1 };
 struct plan {
     struct stack *stack;
     const struct stack_context *context;
+    bool may_pull;
     struct manifest *manifests[STACK_IMAGES_MAX];
     struct chosen_layer {
         const struct manifest_layer *layer;
@@ -36,6 +37,7 @@ static int find_image(void *context, size_t index, dsec_error *err) {
     const char *name = p->stack->images[index].name;
     int code = names_find(&p->manifests[index], c->repository, name, err);
     if (code != -ENOENT || !c->registries || !oci_name_is_reference(name)) return code;
+    if (!p->may_pull) return error_set(err, -EREMOTE, "image %s has to be pulled", name);
     struct pull_request request = {name, "", name, {"", "", ""}, .if_missing = true};
     struct image_info *pulled;
     if (import_from_registry(&pulled, c->repository, c->registries, &request, c->life, err) < 0)
@@ -156,8 +158,8 @@ static int carry_out(struct plan *p, dsec_error *err) {
     return stack_check_names(s, c, err);
 }
 
-int stack_mount(struct stack *s, const struct stack_context *c, dsec_error *err) {
-    struct plan plan = {s, c};
+int stack_mount(struct stack *s, const struct stack_context *c, bool may_pull, dsec_error *err) {
+    struct plan plan = {s, c, may_pull};
     int code = carry_out(&plan, err);
     for (size_t i = 0; i < s->image_count; i++) manifest_free(plan.manifests[i]);
     key_set_fini(&plan.contents);

@@ -1,6 +1,7 @@
 /* The bytes of a stream that is plain, or compressed with gzip, bzip2, xz or zstd. No other program is run. */
 #pragma once
 
+#include "base/progress.h"
 #include "layer/spool.h"
 
 #include <stdint.h>
@@ -14,13 +15,15 @@ struct byte_source {
     const struct spool *spool;
     uint64_t offset, size; /* for a descriptor, the size is only for reports of progress, and may be 0 */
     uint64_t consumed;
+    bool is_nested; /* it is a file in an archive that has been counted already */
 };
 
 /* Short only at the end. */
 ssize_t byte_source_read(void *out, size_t size, struct byte_source *source, dsec_error *err);
 
 /* Borrows the source, and reads its first bytes. */
-int decompressor_new(struct decompressor **out, struct byte_source *source, dsec_error *err);
+int decompressor_new(struct decompressor **out, struct byte_source *source, const struct progress *progress,
+                     dsec_error *err);
 /* The next block, which lasts until the next call. 0 once the stream has ended and its checksum has held. */
 ssize_t decompressor_read(const void **block, struct decompressor *d, dsec_error *err);
 void decompressor_free(struct decompressor *d);

@@ -38,7 +38,7 @@ int place_parse(struct place *out, const char *path, bool has_whiteouts, dsec_er
     out->parent[0] = '\0';
     text_copy(out->name, sizeof out->name, ".");
     for (size_t length, used = 0; (length = next_name(name, &path));) {
-        size_t prefix = has_whiteouts && strncmp(name, WHITEOUT, strlen(WHITEOUT)) == 0 ? strlen(WHITEOUT) : 0;
+        size_t prefix = has_whiteouts && text_starts_with(name, WHITEOUT) ? strlen(WHITEOUT) : 0;
         if (length - prefix > NAME_MAX) return name_too_long(err);
         if (strcmp(name, "..") == 0) return error_set(err, -EINVAL, "\"..\" could lead out of the image");
         if (strcmp(out->name, ".") != 0)

@@ -1,6 +1,7 @@
 #include "layer/tar_entry.h"
 
 #include "base/ids.h"
+#include "base/text.h"
 #include "layer/paths.h"
 #include "layer/xattrs.h"
 
@@ -12,10 +13,6 @@
 #define OPAQUE_MARK RESERVED ".opq"
 
 enum { MAJOR_MAX = 0xfff, MINOR_MAX = 0xfffff, NS_MAX = 999999999, XATTR_COUNT_MAX = 1024 };
-
-static bool starts_with(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
 
 static int keep_xattrs(struct inode *inode, struct file_tree *t, struct archive_entry *entry, dsec_error *err) {
     AUTO_BUFFER struct buffer entries = {0};
@@ -53,13 +50,24 @@ static int keep_device(struct inode *inode, struct archive_entry *entry, dsec_er
     return 0;
 }
 
+/* libarchive puts the group of an ACL in text form into the mode, where the header has the ACL's mask. */
+static uint32_t permissions_of(struct archive_entry *entry) {
+    uint32_t permissions = archive_entry_perm(entry) & ALLPERMS;
+    int type, rights, tag, id;
+    const char *name;
+    archive_entry_acl_reset(entry, ARCHIVE_ENTRY_ACL_TYPE_ACCESS);
+    while (archive_entry_acl_next(entry, ARCHIVE_ENTRY_ACL_TYPE_ACCESS, &type, &rights, &tag, &id, &name) == ARCHIVE_OK)
+        if (tag == ARCHIVE_ENTRY_ACL_MASK) permissions = (permissions & ~S_IRWXG) | ((uint32_t)rights << 3 & S_IRWXG);
+    return permissions;
+}
+
 static int inode_of(struct inode **out, struct file_tree *t, struct archive_entry *entry, dsec_error *err) {
     la_int64_t uid = archive_entry_uid(entry), gid = archive_entry_gid(entry);
     long nsec = archive_entry_mtime_nsec(entry);
     if (uid < 0 || uid >= IDS_COUNT || gid < 0 || gid >= IDS_COUNT)
         return error_set(err, -EINVAL, "its owner %lld:%lld is outside the ids 0 to %d", (long long)uid, (long long)gid,
                          IDS_COUNT - 1);
-    struct inode inode = {.mode = archive_entry_filetype(entry) | (archive_entry_perm(entry) & ALLPERMS),
+    struct inode inode = {.mode = archive_entry_filetype(entry) | permissions_of(entry),
                           .uid = (uint32_t)uid,
                           .gid = (uint32_t)gid,
                           .mtime = archive_entry_mtime(entry),
@@ -128,11 +136,14 @@ int tar_entry_apply(struct inode **file, struct file_tree *t, struct dentry *top
                     bool has_whiteouts, dsec_error *err) {
     struct place place;
     if (place_parse(&place, archive_entry_pathname(entry), has_whiteouts, err) < 0) return error_code(err);
+    /* Tar readers disagree on whether data follows such a header, so the next entries could be lost without a word. */
+    if (archive_entry_hardlink(entry) && archive_entry_size(entry) > 0)
+        return error_set(err, -EINVAL, "it is a hard link that claims to have data of its own");
     if (!has_whiteouts) return apply_file(file, t, top, &place, entry, err);
     if (strcmp(place.name, OPAQUE_MARK) == 0) return apply_whiteout(t, top, place.parent, NULL, err);
     /* Old layers carry the private files of AUFS. */
-    if (starts_with(place.name, RESERVED) || starts_with(place.parent, RESERVED)) return 0;
-    if (starts_with(place.name, WHITEOUT))
+    if (text_starts_with(place.name, RESERVED) || text_starts_with(place.parent, RESERVED)) return 0;
+    if (text_starts_with(place.name, WHITEOUT))
         return apply_whiteout(t, top, place.parent, place.name + strlen(WHITEOUT), err);
     /* Docker makes the device, and its overlayfs takes that for a deletion. */
     if (archive_entry_filetype(entry) == AE_IFCHR && archive_entry_rdev(entry) == 0)

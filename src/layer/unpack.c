@@ -9,6 +9,8 @@
 #include <string.h>
 
 enum { TAR_BLOCK = 512 };
+/* libarchive keeps all of an entry's headers in memory, and a sparse file's map takes ten times its size there. */
+#define HEADERS_MAX (8 * MIB)
 
 /* Real layers compress by a factor of 2 to 10, and zeros by 1,000 or more. */
 const struct unpack_limits unpack_default_limits = {
@@ -22,8 +24,9 @@ struct unpacking {
     struct hasher *hasher;
     struct archive *tar;
     struct dentry *top;
-    uint64_t stream_bytes, padding_bytes, entry_count;
-    bool has_ended;
+    uint64_t counted_bytes, stream_bytes, padding_bytes, entry_count;
+    uint64_t header_bytes; /* of the entry that is being looked for */
+    bool is_in_headers, has_ended;
 };
 
 static int too_large(const struct unpacking *u, dsec_error *err) {
@@ -35,18 +38,23 @@ static ssize_t read_stream(const void **block, struct unpacking *u, dsec_error *
     const struct unpack_limits *limits = u->unpacker->limits;
     const struct byte_source *source = &u->request->source;
     if (u->has_ended) return 0;
+    uint64_t consumed_before = u->counted_bytes;
     ssize_t n = decompressor_read(block, u->source, err);
+    u->counted_bytes = source->consumed;
+    if (!source->is_nested) u->unpacker->input_bytes += u->counted_bytes - consumed_before;
     /* After the read, so that the end of an abandoned upload is not taken for damage. */
     if (progress_report(u->unpacker->progress, u->request->step, source->consumed, source->size, err) < 0 || n < 0)
         return error_code(err);
     u->has_ended = n == 0;
     u->stream_bytes += (uint64_t)n;
     if ((u->unpacker->stream_bytes += (uint64_t)n) > limits->bytes) return too_large(u, err);
-    if (u->stream_bytes > limits->free_bytes + limits->ratio * source->consumed)
+    if (u->unpacker->stream_bytes > limits->free_bytes + limits->ratio * u->unpacker->input_bytes)
         return error_set(err, -E2BIG,
                          "the archive is an expansion bomb: it unpacks to more than the limit of %" PRIu64
                          " MiB plus %" PRIu64 " times its own size",
                          limits->free_bytes / MIB, limits->ratio);
+    if (u->is_in_headers && !bytes_are_zero(*block, (size_t)n) && (u->header_bytes += (uint64_t)n) > HEADERS_MAX)
+        return error_set(err, -E2BIG, "the headers of an entry are longer than %zu MiB", HEADERS_MAX / MIB);
     hasher_add(u->hasher, *block, (size_t)n);
     return n;
 }
@@ -101,7 +109,7 @@ static int unpack_entry(struct unpacking *u, struct archive_entry *entry, dsec_e
     struct file_tree *tree = u->unpacker->tree;
     struct inode *file = NULL;
     if (tar_entry_apply(&file, tree, u->top, entry, u->request->is_oci_layer, err) < 0) return error_code(err);
-    if (tree->entries > limits->entries)
+    if (++u->unpacker->headers > limits->entries || tree->entries > limits->entries)
         return error_set(err, -E2BIG, "the image has more than the limit of %" PRIu64 " entries", limits->entries);
     if (tree->memory_bytes > limits->memory_bytes)
         return error_set(err, -E2BIG, "the image's names and attributes exceed the limit of %" PRIu64 " MiB",
@@ -135,7 +143,10 @@ static int unpack_entries(struct unpacking *u, dsec_error *err) {
         return read_failure(u, err);
     for (;; u->entry_count++) {
         struct archive_entry *entry;
+        u->header_bytes = 0;
+        u->is_in_headers = true;
         int status = archive_read_next_header(u->tar, &entry);
+        u->is_in_headers = false;
         if (status == ARCHIVE_EOF) return check_end(u, err);
         if (status != ARCHIVE_OK && !(status == ARCHIVE_WARN && warns_only_of_charset(u->tar)))
             return read_failure(u, err);
@@ -150,7 +161,7 @@ int unpack_archive(struct digest *diff_id, struct unpacker *unpacker, struct unp
     struct unpacking u = {unpacker, request, .top = tree->root};
     file_tree_begin_layer(tree);
     if ((request->path && path_to_directory(&u.top, tree, tree->root, request->path, true, err) < 0) ||
-        decompressor_new(&u.source, &request->source, err) < 0)
+        decompressor_new(&u.source, &request->source, unpacker->progress, err) < 0)
         return error_code(err);
     u.hasher = hasher_new();
     u.tar = archive_read_new();

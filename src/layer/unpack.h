@@ -11,7 +11,7 @@ struct unpack_limits {
     uint64_t bytes;        /* of the decompressed archives, and of their files with holes filled */
     uint64_t entries;      /* with whiteouts, and the directories that are only implied */
     uint64_t memory_bytes; /* for names and attributes */
-    /* An archive may expand to `free_bytes`, and beyond that by a factor of `ratio`. */
+    /* What was uploaded or fetched may expand to `free_bytes`, and beyond that by a factor of `ratio`. */
     uint64_t free_bytes, ratio;
 };
 
@@ -21,7 +21,7 @@ struct unpacker {
     const struct unpack_limits *limits;
     struct file_tree *tree;
     struct progress *progress;
-    uint64_t stream_bytes, file_bytes; /* so far */
+    uint64_t input_bytes, stream_bytes, file_bytes, headers; /* so far */
 };
 
 struct unpack_request {

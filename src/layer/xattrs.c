@@ -2,6 +2,7 @@
 
 #include "base/ids.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 #include <assert.h>
 #include <linux/capability.h>
@@ -24,23 +25,19 @@ struct entry {
 
 static const char *const prefixes[] = {[1] = "user.", ACCESS_ACL, DEFAULT_ACL, "trusted.", [6] = "security."};
 
-static bool starts_with(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 /* overlayfs would obey its own attributes, a SELinux label belongs to the host that made the archive, and Linux has no
  * place for other systems' namespaces, such as com.apple. */
 bool xattr_is_kept(const char *name, mode_t type) {
-    if (starts_with(name, OVERLAY_PREFIX) || strcmp(name, "security.selinux") == 0) return false;
-    if (starts_with(name, "user.")) return S_ISREG(type) || S_ISDIR(type);
+    if (text_starts_with(name, OVERLAY_PREFIX) || strcmp(name, "security.selinux") == 0) return false;
+    if (text_starts_with(name, "user.")) return S_ISREG(type) || S_ISDIR(type);
     if (strcmp(name, ACCESS_ACL) == 0) return !S_ISLNK(type);
     if (strcmp(name, DEFAULT_ACL) == 0) return S_ISDIR(type);
-    return starts_with(name, "security.") || starts_with(name, "trusted.");
+    return text_starts_with(name, "security.") || text_starts_with(name, "trusted.");
 }
 
 static uint8_t split(const char **name) {
     uint8_t prefix = 0;
-    while (prefix < COUNT_OF(prefixes) && !(prefixes[prefix] && starts_with(*name, prefixes[prefix]))) prefix++;
+    while (prefix < COUNT_OF(prefixes) && !(prefixes[prefix] && text_starts_with(*name, prefixes[prefix]))) prefix++;
     assert(prefix < COUNT_OF(prefixes));
     *name += strlen(prefixes[prefix]);
     return prefix;

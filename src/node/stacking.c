@@ -7,7 +7,11 @@
 #include <assert.h>
 #include <utlist.h>
 
-enum { THREADS_MAX = 64 };
+/* A job that turns out to need a pull moves to the second lane, so that pulls never hold up images that are in the
+ * store. */
+enum lane { LANE_STORE, LANE_PULL, LANE_COUNT };
+static const unsigned threads_max[LANE_COUNT] = {64, 16};
+
 static_assert(1 + SPEC_LAYERS_MAX <= STACK_IMAGES_MAX, "every spec must fit a stack");
 
 /* One call of images_stack, for all the sandboxes that want the same names. */
@@ -16,6 +20,7 @@ struct stack_job {
     char *key;
     Dsec__V1__SandboxSpec *spec;
     struct sandbox *waiters;
+    enum lane lane;
     bool started, has_thread;
     uv_thread_t thread;
     /* The thread's, until it sets `done`. */
@@ -31,8 +36,8 @@ struct stacking {
     struct images *images;
     struct node *node;
     uv_async_t wake; /* keeps the loop alive while any job has started */
-    struct stack_job *by_key, *queued, *started;
-    unsigned started_count;
+    struct stack_job *by_key, *queued[LANE_COUNT], *started;
+    unsigned started_count[LANE_COUNT];
 };
 
 struct names {
@@ -54,16 +59,17 @@ static void finish(struct stack_job *job) {
 static void run(void *argument) {
     struct stack_job *job = argument;
     struct names names = names_of(job->spec);
-    job->failure.code = images_stack(&job->stack, job->stacking->images, names.items, names.count, &job->failure);
+    job->failure.code = images_stack(&job->stack, job->stacking->images, names.items, names.count,
+                                     job->lane == LANE_PULL, &job->failure);
     finish(job);
 }
 
-static void start_jobs(struct stacking *stacking) {
-    while (stacking->queued && stacking->started_count < THREADS_MAX && !stacking->node->quiescent) {
-        struct stack_job *job = stacking->queued;
-        DL_DELETE(stacking->queued, job);
+static void start_lane(struct stacking *stacking, enum lane lane) {
+    while (stacking->queued[lane] && stacking->started_count[lane] < threads_max[lane] && !stacking->node->quiescent) {
+        struct stack_job *job = stacking->queued[lane];
+        DL_DELETE(stacking->queued[lane], job);
         DL_APPEND(stacking->started, job);
-        stacking->started_count++;
+        stacking->started_count[lane]++;
         uv_ref((uv_handle_t *)&stacking->wake);
         job->started = true;
         job->has_thread = uv_thread_create(&job->thread, run, job) == 0;
@@ -71,6 +77,10 @@ static void start_jobs(struct stacking *stacking) {
         error_describe(&job->failure, -EAGAIN, "the node cannot start a thread to open the image");
         finish(job);
     }
+}
+
+static void start_jobs(struct stacking *stacking) {
+    for (enum lane lane = 0; lane < LANE_COUNT; lane++) start_lane(stacking, lane);
 }
 
 static struct stack_job *job_for(struct stacking *stacking, Dsec__V1__SandboxSpec *spec, const struct names *names) {
@@ -84,7 +94,7 @@ static struct stack_job *job_for(struct stacking *stacking, Dsec__V1__SandboxSpe
     job->key = must_copy(buffer_data(&key), buffer_size(&key));
     job->spec = spec_ref(spec);
     HASH_ADD_KEYPTR(hh, stacking->by_key, job->key, buffer_size(&key), job);
-    DL_APPEND(stacking->queued, job);
+    DL_APPEND(stacking->queued[job->lane], job);
     return job;
 }
 
@@ -118,7 +128,7 @@ void stacking_leave(struct sandbox *s) {
     DL_DELETE2(job->waiters, s, queue_prev, queue_next);
     s->stack_job = NULL;
     if (job->waiters || job->started) return;
-    DL_DELETE(job->stacking->queued, job);
+    DL_DELETE(job->stacking->queued[job->lane], job);
     HASH_DEL(job->stacking->by_key, job);
     job_free(job);
 }
@@ -147,9 +157,16 @@ static void serve(struct stack_job *job, struct sandbox *s) {
 static void conclude(struct stacking *stacking, struct stack_job *job) {
     if (job->has_thread) uv_thread_join(&job->thread);
     DL_DELETE(stacking->started, job);
-    if (--stacking->started_count == 0) uv_unref((uv_handle_t *)&stacking->wake);
+    stacking->started_count[job->lane]--;
+    if (!stacking->started) uv_unref((uv_handle_t *)&stacking->wake);
     /* A create that a shutdown cuts short gets no answer, so that its client can put it to the next daemon. */
     if (stacking->node->quiescent) return;
+    if (job->failure.code == -EREMOTE && job->lane == LANE_STORE && job->waiters) {
+        job->lane = LANE_PULL;
+        job->started = job->done = false;
+        DL_APPEND(stacking->queued[LANE_PULL], job);
+        return;
+    }
     HASH_DEL(stacking->by_key, job);
     while (job->waiters) serve(job, job->waiters);
     job_free(job);
@@ -178,7 +195,7 @@ static void on_closed(uv_handle_t *wake) {
 }
 
 void stacking_close(struct stacking *stacking) {
-    assert(stacking->started_count == 0);
+    assert(!stacking->started);
     struct stack_job *job = stacking->by_key;
     HASH_CLEAR(hh, stacking->by_key);
     for (struct stack_job *next; job; job = next) {

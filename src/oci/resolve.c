@@ -1,6 +1,7 @@
 #include "oci/resolve.h"
 
 #include "base/memory.h"
+#include "base/text.h"
 #include "oci/config.h"
 
 #include <inttypes.h>
@@ -17,10 +18,6 @@ struct walk {
 static int resolve_document(struct oci_image *out, struct walk *walk, json_t *document, const struct digest *digest,
                             dsec_error *err);
 
-static bool starts_with(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 /* The last two are what old registries wrote, and Docker still takes. */
 static bool is_config_type(const char *type) {
     return strcmp(type, "application/vnd.oci.image.config.v1+json") == 0 ||
@@ -29,8 +26,8 @@ static bool is_config_type(const char *type) {
 }
 
 static bool is_layer_type(const char *type) {
-    return starts_with(type, "application/vnd.oci.image.layer.") ||
-           starts_with(type, "application/vnd.docker.image.rootfs.") || !*type;
+    return text_starts_with(type, "application/vnd.oci.image.layer.") ||
+           text_starts_with(type, "application/vnd.docker.image.rootfs.") || !*type;
 }
 
 bool oci_entry_is_attachment(json_t *entry) {

@@ -57,7 +57,7 @@ int helper_start(struct helper *helper, char *const argv[], const struct session
     }
     helper->pid = pid;
     helper->pidfd = fd_move(&pidfd);
-    return 0;
+    return home ? home->sweep(home->context, pid, err) : 0;
 }
 
 int helper_reap(struct helper *helper) {
@@ -83,5 +83,7 @@ int helper_enter(struct session *session, int argc, char **argv, enum session_ro
     signal(SIGXFSZ, SIG_IGN);
     if (session_init(session, argv[ARG_STATE_DIR], err) < 0 || session_receive(session, STDIN_FILENO, err) < 0)
         return error_code(err);
+    /* The socket closes when the sweep is over, which would otherwise take the new keeper's pager for an old one. */
+    TEMP_FAILURE_RETRY(read(STDIN_FILENO, &(char){0}, 1));
     return session_claim(session, role, err);
 }

@@ -14,7 +14,8 @@ struct helper {
     uint32_t early_deaths; /* in a row */
 };
 
-/* It gets our environment, a session of its own and `log_fd` for stderr. `home` may be NULL. */
+/* It gets our environment, a session of its own and `log_fd` for stderr. With a `home`, it replaces all who are there.
+ */
 int helper_start(struct helper *helper, char *const argv[], const struct session *session, int log_fd,
                  const struct pager_home *home, dsec_error *err);
 /* Kills it if it lives, and returns its wait status. */

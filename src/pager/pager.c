@@ -47,8 +47,7 @@ static int replace_helpers(struct pager *pager, dsec_error *err) {
     if (access(pager_path, X_OK) < 0) return error_errno(err, "find %s", pager_path);
     char *const argv[ARG_COUNT + 1] = {keeper_path, pager_path, (char *)options->state_dir, (char *)options->store_url,
                                        cache_bytes};
-    if (helper_start(&pager->keeper, argv, &pager->session, pager->log_fd, &options->home, err) < 0 ||
-        options->home.sweep(options->home.context, pager->keeper.pid, err) < 0)
+    if (helper_start(&pager->keeper, argv, &pager->session, pager->log_fd, &options->home, err) < 0)
         return error_code(err);
     session_note_absence(&pager->session);
     return 0;

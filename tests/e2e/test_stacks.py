@@ -3,6 +3,7 @@
 The store is a test double, whose requests are held or failed at will."""
 
 import signal
+import socket
 import subprocess
 
 import grpc
@@ -163,6 +164,18 @@ def test_stacks_beyond_the_limit_on_threads_wait_their_turn(s3_double, new_daemo
         eventually(lambda: len(client.list()) == 70, "the creates to arrive")
         s3_double.wait_for(lambda: len({request.key for request in held.caught}) == 64, "64 look-ups")
     assert [answer.error.name for call in calls for answer in call] == ["ENOENT"] * 70
+
+
+def test_pulls_that_hang_hold_up_no_image_that_the_store_has(new_daemon):
+    client = new_daemon().client
+    with socket.create_server(("127.0.0.1", 0), backlog=128) as silent:
+        host = f"127.0.0.1:{silent.getsockname()[1]}"
+        calls = [client.sandboxes.Create(spec=spec(f"{host}/image{i}")) for i in range(70)]
+        eventually(lambda: len(client.list()) == 70, "the creates to arrive")
+        assert client.create("busybox").run(["true"]).ok() == b""
+        assert len(client.list()) == 71
+        for call in calls:
+            call.cancel()
 
 
 def test_a_failing_store_is_blamed_only_for_what_it_may_have_caused(s3_double, on_double):

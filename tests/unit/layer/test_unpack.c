@@ -6,8 +6,11 @@
 #include "unit/layer/workshop.h"
 
 #include <limits.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <unistd.h>
+#include <zstd.h>
 
 #define DIRECTORY (S_IFDIR | 0755)
 #define SYMLINK (S_IFLNK | 0777)
@@ -207,6 +210,49 @@ static void a_bomb_is_refused_early(void **state) {
     assert_works(unpack_within(tarball_filtered(members, ARCHIVE_FILTER_NONE), limits));
 }
 
+static void only_one_compression_is_undone(void **state) {
+    (void)state;
+    char once[1000], twice[1000];
+    size_t size = bytes_of(once, sizeof once, tarball_filtered((struct member[]){{"f"}, {0}}, ARCHIVE_FILTER_ZSTD));
+    size = ZSTD_compress(twice, sizeof twice, once, size, 1);
+    assert_refused(unpack(tarball_of_bytes(twice, size)), -EINVAL, "not a tar archive");
+}
+
+/* Puts a pax header before the members of a plain archive. */
+static int with_pax_header(const char *records, int take_tar_fd) {
+    static char bytes[40000];
+    size_t size = 1024;
+    bytes_of(bytes, sizeof bytes, TARBALL({"pax", .text = records}));
+    bytes[156] = 'x';
+    snprintf(bytes + 148, 8, "%06lo", strtoul(bytes + 148, NULL, 8) + 'x' - '0');
+    bytes[155] = ' ';
+    size += bytes_of(bytes + size, sizeof bytes - size, take_tar_fd);
+    return tarball_of_bytes(bytes, size);
+}
+
+static void headers_that_readers_take_differently_lose_nothing(void **state) {
+    (void)state;
+    assert_works(unpack(with_pax_header("74 SCHILY.acl.access=user::rwx,user:7:rwx,group::---,mask::rwx,other::---\n",
+                                        TARBALL({"d", S_IFDIR | 0770}))));
+    assert_int_equal(at("d")->mode, S_IFDIR | 0770);
+    assert_works(unpack(TARBALL({"a"})));
+    assert_refused(add_layer(with_pax_header("13 size=1000\n", TARBALL({"b", .hardlink = "a"}, {"next"}))), -EINVAL,
+                   "claims to have data");
+}
+
+static void an_endless_sparse_map_is_refused(void **state) {
+    (void)state;
+    AUTO_BUFFER struct buffer map = {0};
+    buffer_append_text(&map, "99999999\n");
+    while (buffer_size(&map) < 9 * MIB) buffer_append_text(&map, "0000000000000000001\n0000000000000000000\n");
+    buffer_append(&map, "", 1);
+    AUTO_FD int head = with_pax_header("22 GNU.sparse.major=1\n22 GNU.sparse.minor=0\n", TARBALL({"f"}));
+    AUTO_FD int body = TARBALL({"f", .text = (const char *)buffer_data(&map)});
+    assert_int_equal(lseek(head, 1024, SEEK_SET), 1024);
+    assert_true(sendfile(head, body, NULL, 10 * MIB) > 0 && lseek(head, 0, SEEK_SET) == 0);
+    assert_refused(unpack(fd_move(&head)), -E2BIG, "headers of an entry");
+}
+
 static void what_is_no_root_tarball_is_named(void **state) {
     (void)state;
     static const char zeros[10240];
@@ -262,6 +308,9 @@ int main(void) {
         unpack_test(whiteouts_delete_only_what_is_beneath),
         unpack_test(a_layer_may_be_empty_or_end_after_its_data),
         unpack_test(a_bomb_is_refused_early),
+        unpack_test(only_one_compression_is_undone),
+        unpack_test(headers_that_readers_take_differently_lose_nothing),
+        unpack_test(an_endless_sparse_map_is_refused),
         unpack_test(entries_that_cannot_be_kept_are_named),
         unpack_test(limits_hold),
         unpack_test(what_is_no_root_tarball_is_named),
