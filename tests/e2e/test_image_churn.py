@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+
 from harness.archives import archive, member
 from harness.client import CreateFailed
 from harness.settings import KIB
