@@ -22,7 +22,6 @@ static void destroy(struct leaf *leaf) {
     fd_close(&leaf->cpu_fd);
     fd_close(&leaf->cpu_pressure_fd);
     fd_close(&leaf->memory_pressure_fd);
-    fd_close(&leaf->io_pressure_fd);
     unlinkat(AGENT_FD_WORK, leaf->name, AT_REMOVEDIR);
     DL_DELETE(leaves, leaf);
     free(leaf);
@@ -31,7 +30,7 @@ static void destroy(struct leaf *leaf) {
 static int make(struct leaf **out, dsec_error *err) {
     struct leaf *leaf = must_new(struct leaf);
     leaf->dir_fd = leaf->events_fd = leaf->cpu_fd = -1;
-    leaf->cpu_pressure_fd = leaf->memory_pressure_fd = leaf->io_pressure_fd = -1;
+    leaf->cpu_pressure_fd = leaf->memory_pressure_fd = -1;
     DL_APPEND(leaves, leaf);
     snprintf(leaf->name, sizeof leaf->name, "%lu", made_count++);
     if (mkdirat(AGENT_FD_WORK, leaf->name, 0755) == 0)
@@ -45,7 +44,6 @@ static int make(struct leaf **out, dsec_error *err) {
     }
     leaf->cpu_pressure_fd = openat(leaf->dir_fd, "cpu.pressure", O_RDONLY | O_CLOEXEC);
     leaf->memory_pressure_fd = openat(leaf->dir_fd, "memory.pressure", O_RDONLY | O_CLOEXEC);
-    leaf->io_pressure_fd = openat(leaf->dir_fd, "io.pressure", O_RDONLY | O_CLOEXEC);
     *out = leaf;
     return 0;
 }

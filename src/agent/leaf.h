@@ -10,8 +10,8 @@
 struct leaf {
     char name[24];
     int dir_fd, events_fd, cpu_fd;
-    int cpu_pressure_fd, memory_pressure_fd, io_pressure_fd; /* -1 where the kernel keeps no pressure figures */
-    uint64_t exec_id; /* whose processes these are; 0 for a shell or a transfer */
+    int cpu_pressure_fd, memory_pressure_fd; /* -1 where the kernel keeps no pressure figures */
+    uint64_t exec_id;                        /* whose processes these are; 0 for a shell or a transfer */
     bool held, killed;
     struct leaf *prev, *next;
 };

@@ -27,7 +27,7 @@ enum { DISK_LOW_INODES = 4096, DISK_LOW_PERCENT = 4 };
 static const struct stall_clocks *stall_clocks;
 
 /* Of the sandbox's cgroups; opened by the first usage_read. */
-static int memory_fd = -1, limit_hits_fd = -1, cpu_fd = -1, cpu_pressure_fd = -1;
+static int memory_fd = -1, limit_hits_fd = -1, cpu_fd = -1, cpu_pressure_fd = -1, io_pressure_fd = -1;
 
 struct snapshot {
     char text[512];
@@ -60,9 +60,10 @@ static uint64_t full_stall_us(int fd) {
     return stall_us(fd, "full ");
 }
 
-/* The time during which any of a leaf's tasks waited for a page or a disk. */
-static uint64_t io_stall_us(const struct leaf *leaf) {
-    return stall_us(leaf->io_pressure_fd, "some ");
+/* The time during which any of the sandbox's tasks waited for a page or a disk. A command may well be waiting for one
+ * of those, such as a server that an earlier command started. */
+static uint64_t io_stall_us(void) {
+    return stall_us(io_pressure_fd, "some ");
 }
 
 void usage_prepare(const struct stall_clocks *stalls) {
@@ -94,6 +95,7 @@ static void open_counters(void) {
     if (cpu_fd < 0) {
         cpu_fd = open_counter(AGENT_FD_CPU, "cpu.stat");
         cpu_pressure_fd = open_counter(AGENT_FD_WORK, "cpu.pressure");
+        io_pressure_fd = open_counter(AGENT_FD_WORK, "io.pressure");
     }
 }
 
@@ -120,7 +122,7 @@ static void read_essentials(struct usage *out, const struct leaf *leaf) {
 void usage_read(struct usage *out, const struct leaf *leaf) {
     open_counters();
     read_essentials(out, leaf);
-    out->io_stall_us = io_stall_us(leaf);
+    out->io_stall_us = io_stall_us();
     out->sandbox_cpu_stall_us = full_stall_us(cpu_pressure_fd);
     if (usage_is_cgroup_v1()) out->limit_hits = usage_statistic(limit_hits_fd, "");
 }
@@ -191,15 +193,15 @@ static uint64_t advance(uint64_t before, uint64_t after) {
     return after > before ? after - before : 0;
 }
 
-/* The kernel knows that a command waited for I/O, and the pager that someone waited for the store. Neither knows both,
- * so the shorter time counts. */
-static void measure_store_waits(struct waits *waits, const struct usage *before, const struct usage *after,
-                                const struct leaf *leaf) {
+/* The kernel knows that the sandbox waited for I/O, and the pager that someone waited for the store. Neither knows
+ * both, so the shorter time counts. */
+static void measure_store_waits(struct waits *waits, const struct usage *before, const struct usage *after) {
     uint64_t fetching_ns = advance(before->fetching_ns, after->fetching_ns);
     if (fetching_ns == 0) return;
-    uint64_t io_ns = advance(before->io_stall_us, io_stall_us(leaf)) * NS_PER_US;
-    waits->store = smaller(io_ns, fetching_ns);
+    uint64_t io_ns = advance(before->io_stall_us, io_stall_us()) * NS_PER_US;
     waits->outage = smaller(io_ns, advance(before->failing_ns, after->failing_ns));
+    /* At its memory limit a sandbox reads the same pages again and again, which is its own doing. */
+    waits->store = reached_own_limit(before, after) ? waits->outage : smaller(io_ns, fetching_ns);
 }
 
 static bool disk_is_full(void) {
@@ -234,7 +236,7 @@ const char *usage_judge(struct wire_result *result, const struct usage *before, 
     read_essentials(&after, leaf);
     result->cpu_ns = (after.cpu_us - before->cpu_us) * NS_PER_US;
     struct waits waits = {.node = node_stall_us(before, &after) * NS_PER_US, .reader = held_back_ns};
-    measure_store_waits(&waits, before, &after, leaf);
+    measure_store_waits(&waits, before, &after);
     result->stalled_ns = smaller(waits.node + waits.reader + waits.store, result->wall_ns);
     result->oom_kills = (uint32_t)(after.oom_kills - before->oom_kills);
     if (result->blame != BLAME_WORKLOAD) return NULL;

@@ -6,9 +6,10 @@
 #include "base/stall_clock.h"
 
 struct usage {
-    uint64_t at_ns, cpu_us, cpu_stall_us, memory_stall_us, io_stall_us;           /* of one leaf */
-    uint64_t sandbox_cpu_stall_us, throttled_us, oom_kills, own_ooms, limit_hits; /* of the whole sandbox */
-    uint64_t fetching_ns, failing_ns;                                             /* of the node */
+    uint64_t at_ns, cpu_us, cpu_stall_us, memory_stall_us; /* of one leaf */
+    uint64_t sandbox_cpu_stall_us, throttled_us, oom_kills, own_ooms, limit_hits,
+        io_stall_us;                  /* of the whole sandbox */
+    uint64_t fetching_ns, failing_ns; /* of the node */
 };
 
 /* Call once. */

@@ -87,14 +87,10 @@ static void on_wake(uv_async_t *wake) {
     end_job(job);
 }
 
-static bool is_callers_doing(int code) {
-    return code == -ENOENT || code == -EINVAL || code == -E2BIG || code == -EACCES;
-}
-
 static void run_job(void *argument) {
     struct image_job *job = argument;
     job->code = job->kind->run(job, &job->failure);
-    if (job->code < 0 && !is_callers_doing(job->code)) fault_of_node(&job->failure);
+    if (job->code < 0 && !images_blames_request(job->code)) fault_of_node(&job->failure);
     job->is_done = true;
     uv_async_send(&job->wake);
 }

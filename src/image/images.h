@@ -1,8 +1,7 @@
 /* The images in the node's store, and the stacks of them that sandboxes run on. Every function is thread-safe and may
  * block for as long as the store does, unless it says otherwise.
  *
- * Codes say whose doing a failure is: -ENOENT, -EINVAL, -E2BIG and -EACCES are the request's, and no fault of the node
- * or the store is given one of them. */
+ * Codes say whose doing a failure is: no fault of the node or the store is given one that blames the request. */
 #pragma once
 
 #include "base/progress.h"
@@ -10,6 +9,10 @@
 #include "pager/pager.h"
 
 struct images;
+
+static inline bool images_blames_request(int code) {
+    return code == -ENOENT || code == -EINVAL || code == -E2BIG || code == -EACCES;
+}
 
 /* Strings are never NULL; "" means none. */
 struct image_config {

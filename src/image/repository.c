@@ -1,6 +1,7 @@
 #include "image/repository.h"
 
 #include "base/text.h"
+#include "image/images.h"
 
 #include <stdio.h>
 
@@ -13,7 +14,7 @@ struct object_key object_key(const char *folder, const char *name) {
 }
 
 int fault_not_of_request(dsec_error *err) {
-    if (err->code == -ENOENT || err->code == -EINVAL || err->code == -E2BIG || err->code == -EACCES) err->code = -EIO;
+    if (images_blames_request(err->code)) err->code = -EIO;
     return error_code(err);
 }
 

@@ -133,13 +133,9 @@ void stacking_leave(struct sandbox *s) {
     job_free(job);
 }
 
-static bool is_callers_doing(int code) {
-    return code == -ENOENT || code == -EINVAL || code == -E2BIG || code == -EACCES;
-}
-
 /* A name may have been imported or removed between the job's look-up and a later create, so that one asks again. */
 static void serve(struct stack_job *job, struct sandbox *s) {
-    bool node_failed = job->failure.code && !is_callers_doing(job->failure.code);
+    bool node_failed = job->failure.code && !images_blames_request(job->failure.code);
     if (node_failed) fault_of_node(&job->failure);
     if (s->joined_late && !node_failed) {
         stacking_leave(s);

@@ -77,7 +77,7 @@ static int fetch_token(char **out, struct setback *setback, struct http_client *
     if (!host_of_url(&service, challenge->realm))
         return error_set(err, -EIO, "the registry's token service, \"%.200s\", is not an HTTP or HTTPS URL",
                          challenge->realm);
-    if (!service.is_tls && !request->is_insecure)
+    if (!service.is_tls && !(request->is_insecure && http_may_be_insecure(client, &service)))
         return error_set(err, -EIO, "the registry's token service, %.200s, uses plain HTTP", challenge->realm);
 
     bool is_oauth = *request->credentials->identity_token;

@@ -129,9 +129,13 @@ static struct curl_slist *make_headers(const struct http_request *request, bool 
     return headers;
 }
 
+bool http_may_be_insecure(const struct http_client *client, const struct host *host) {
+    return host_is_loopback(host) || host_is_listed(host, client->settings.insecure);
+}
+
 static int set_trust(struct http_client *client, const struct host *host, bool trusts_insecure, dsec_error *err) {
     if (!host->is_tls) return 0;
-    if (trusts_insecure && (host_is_loopback(host) || host_is_listed(host, client->settings.insecure))) {
+    if (trusts_insecure && http_may_be_insecure(client, host)) {
         curl_easy_setopt(client->easy, CURLOPT_SSL_VERIFYPEER, 0L);
         curl_easy_setopt(client->easy, CURLOPT_SSL_VERIFYHOST, 0L);
         /* Or libcurl would parse the system's whole bundle, only to ignore it. */

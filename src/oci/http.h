@@ -2,6 +2,7 @@
 #pragma once
 
 #include "oci/download.h"
+#include "oci/hosts.h"
 #include "oci/retry.h"
 
 enum { HTTP_REDIRECTS_MAX = 10 };
@@ -53,3 +54,6 @@ void http_client_free(struct http_client *client);
  * -ENOENT; the message quotes the server. */
 int http_send(struct http_reply *reply, struct http_client *client, const struct http_request *request,
               dsec_error *err);
+
+/* Whether the host is loopback, or listed as insecure. */
+bool http_may_be_insecure(const struct http_client *client, const struct host *host);

@@ -185,10 +185,11 @@ def test_a_failing_store_is_blamed_only_for_what_it_may_have_caused(s3_double, o
     wrote = writer.run(["sh", "-c", writing], timeout_ms=500)
     assert wrote.cause == pb.EXEC_CAUSE_TIMEOUT and "image store" not in wrote.detail, wrote.describe()
 
+    stalls = "cat /cold > /dev/null 2>&1 &"
     with s3_double.fail("packs/", "GET") as outage:
-        gives_up, succeeds, unaffected = (
-            sandbox.start(["sh", "-c", f"{reading} echo up; read -r; exit {code}"], open_stdin=True).until(b"up\n")
-            for reading, code in [("cat /cold > /dev/null 2>&1 &", 3), ("cat /cold > /dev/null 2>&1 &", 0), ("", 3)]
+        gives_up, succeeds, depends, unaffected = (
+            place.start(["sh", "-c", f"{reading} echo up; read -r; exit {code}"], open_stdin=True).until(b"up\n")
+            for place, reading, code in [(sandbox, stalls, 3), (sandbox, stalls, 0), (sandbox, "", 3), (writer, "", 3)]
         )
         outage.wait()
         timeout = {"timeout_ms": scaled_ms(2.5)}
@@ -200,10 +201,10 @@ def test_a_failing_store_is_blamed_only_for_what_it_may_have_caused(s3_double, o
             outcome = running.finish()
             assert outcome.ending == TIMED_OUT_BY_PLATFORM and "image store" in outcome.detail, outcome.describe()
             assert outcome.stalled_ns > 10**9
-        for running in (gives_up, succeeds, unaffected):
+        for running in (gives_up, succeeds, depends, unaffected):
             running.send(close_stdin=True)
-        outcome = gives_up.finish()
-        assert outcome.ending == (pb.EXEC_CAUSE_EXITED, pb.BLAME_PLATFORM, 3) and "image store" in outcome.detail
+        for outcome in (gives_up.finish(), depends.finish()):
+            assert outcome.ending == (pb.EXEC_CAUSE_EXITED, pb.BLAME_PLATFORM, 3) and "image store" in outcome.detail
         assert (succeeds.finish().ending, unaffected.finish().ending) == (exited(0), exited(3))
 
 
