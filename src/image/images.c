@@ -204,6 +204,10 @@ void images_close(struct images *images, bool in_use) {
     free(images);
 }
 
+void images_exit_if_unreadable(const struct images *images) {
+    pager_exit_if_aborted(images->context.pager);
+}
+
 void images_read_stats(struct images_stats *out, struct images *images) {
     pager_read_stats(&out->pager, images->context.pager);
     out->mounted_layers = mounts_count(images->context.mounts);

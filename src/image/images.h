@@ -57,6 +57,9 @@ void images_interrupt(struct images *images);
 /* Every stack must have been released. `in_use` says that sandboxes go on running, so they still need the pager. */
 void images_close(struct images *images, bool in_use);
 
+/* As pager_exit_if_aborted. */
+void images_exit_if_unreadable(const struct images *images);
+
 struct images_stats {
     struct pager_stats pager;
     uint32_t mounted_layers;

@@ -96,6 +96,8 @@ static void take_credit(struct channel *channel, const struct frame *frame) {
 }
 
 static bool dispatch(struct link *link, struct frame *frame) {
+    if ((frame->channel == 0 || frame_is_last(frame)) && link->events->before_outcome)
+        link->events->before_outcome(link->owner);
     if (frame->channel == 0) {
         link->events->on_event(link->owner, frame);
         return true;

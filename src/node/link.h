@@ -32,6 +32,8 @@ struct link_events {
     void (*on_event)(void *owner, struct frame *frame); /* on channel 0 */
     /* The agent has gone, stopped answering or broken the protocol. The owner must call link_close. */
     void (*on_broken)(void *owner, const char *reason);
+    /* Before an event or a channel's last frame is passed on. May be NULL. */
+    void (*before_outcome)(void *owner);
 };
 
 /* Borrows the descriptor until link_close. A link does not keep the loop alive. NULL if the kernel cannot poll it. */

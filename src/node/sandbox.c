@@ -213,8 +213,13 @@ static void on_link_broken(void *owner, const char *reason) {
     stop_on_link_broken(owner, reason);
 }
 
+static void before_outcome(void *owner) {
+    const struct sandbox *s = owner;
+    images_exit_if_unreadable(s->node->options.host->images);
+}
+
 void sandbox_connect(struct sandbox *s) {
-    static const struct link_events events = {on_agent_event, on_link_broken};
+    static const struct link_events events = {on_agent_event, on_link_broken, before_outcome};
     s->link = link_new(s->node->loop, s->instance.link_fd, &events, s);
     if (!s->link) stop_on_link_broken(s, "the daemon cannot watch another connection");
 }

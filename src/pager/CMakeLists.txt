@@ -12,6 +12,6 @@ add_executable(dsec-pager blobs.c device.c engine.c fetches.c lists.c main.c pie
 target_link_libraries(dsec-pager PRIVATE dsec_pager_parts dsec_pager_session dsec_store PkgConfig::FUSE)
 install(TARGETS dsec-keeper dsec-pager)
 
-dsec_library(dsec_pager overdue.c pager.c)
+dsec_library(dsec_pager holder.c overdue.c pager.c)
 target_link_libraries(dsec_pager PUBLIC dsec_digest PRIVATE dsec_pager_parts dsec_pager_session)
 add_dependencies(dsec_pager dsec-keeper dsec-pager)

@@ -3,9 +3,7 @@
 #include "base/fd.h"
 #include "base/process.h"
 
-#include <fcntl.h>
 #include <signal.h>
-#include <spawn.h>
 #include <sys/pidfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -14,30 +12,6 @@
 #define SETTLED_NS (5 * NS_PER_S)
 enum { FREE_RESTARTS = 3, BACK_OFF_FIRST_MS = 50, BACK_OFF_DOUBLINGS = 5 };
 
-static int spawn(pid_t *pid, char *const argv[], int stdin_fd, int log_fd) {
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, stdin_fd, STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, log_fd, STDERR_FILENO);
-    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-    posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-
-    sigset_t none, all;
-    sigemptyset(&none);
-    sigfillset(&all);
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
-
-    errno = posix_spawn(pid, argv[0], &actions, &attributes, argv, environ);
-    int result = errno ? -1 : 0;
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-    return result;
-}
-
 int helper_start(struct helper *helper, char *const argv[], const struct session *session, int log_fd,
                  const struct pager_home *home, dsec_error *err) {
     helper->started_ns = clock_monotonic_ns();
@@ -45,8 +19,8 @@ int helper_start(struct helper *helper, char *const argv[], const struct session
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0) return error_errno(err, "make a socket");
     AUTO_FD int ours = ends[0];
     AUTO_FD int theirs = ends[1];
-    pid_t pid;
-    if (spawn(&pid, argv, theirs, log_fd) < 0) return error_errno(err, "start %s", argv[0]);
+    pid_t pid = process_spawn(argv, environ, (struct process_streams){theirs, -1, log_fd}, err);
+    if (pid < 0) return pid;
     AUTO_FD int pidfd = pidfd_open(pid, 0);
     int code = pidfd < 0 ? error_errno(err, "watch %s", argv[0]) : 0;
     if (code == 0 && home) code = home->place(home->context, pid, err);

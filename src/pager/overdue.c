@@ -1,12 +1,10 @@
 #include "pager/overdue.h"
 
 #include "base/buffer.h"
-#include "base/fd.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "pager/blob_links.h"
 
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -57,10 +55,10 @@ static int by_layer_with_damage_first(const void *left, const void *right) {
     return a->inode != b->inode ? (a->inode > b->inode) - (a->inode < b->inode) : b->damaged - a->damaged;
 }
 
-bool overdue_report(const struct session *session, const struct pager_options *options) {
+bool overdue_report(const struct session *session, const struct pager_options *options, bool has_unread_requests) {
     const struct shared *shared = session->shared;
     uint64_t now_ns = clock_monotonic_ns(), patience_ns = options->patience_ms * NS_PER_MS;
-    if (is_older(shared->down_since_ns, patience_ns, now_ns) && fd_await(session->fds[SESSION_DEVICE], POLLIN, 0) > 0)
+    if (is_older(shared->down_since_ns, patience_ns, now_ns) && has_unread_requests)
         return report_every_layer(session, options);
 
     AUTO_BUFFER struct buffer found = {0};

@@ -4,32 +4,27 @@
 #include "base/log.h"
 #include "base/remove.h"
 #include "pager/blob_links.h"
-#include "pager/helper.h"
+#include "pager/holder.h"
 #include "pager/overdue.h"
 
-#include <assert.h>
 #include <fcntl.h>
-#include <inttypes.h>
-#include <limits.h>
 #include <poll.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <string.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#define LOG_FILE "pager.log"
-enum { START_PATIENCE_MS = 30000, START_POLL_MS = 2, FINISH_PATIENCE_MS = 3000, WATCH_INTERVAL_MS = 200 };
+enum { START_PATIENCE_MS = 30000, START_POLL_MS = 2, WATCH_INTERVAL_MS = 200 };
 
 struct pager {
     struct pager_options options;
-    struct session session;
+    struct session session; /* once there is a holder, only the mount and our end of the socket pair are open here */
+    struct holder *holder;
     struct pager_stats at_open;
-    int log_fd, stop_fd;
-    struct helper keeper; /* the supervisor's, while it runs */
-    pthread_t supervisor;
+    int aborted_fd, unread_fd; /* readable when the connection is aborted, and while the kernel has a request for it */
+    int stop_fd;
+    pthread_t watcher;
 };
 
 static void drain(int socket) {
@@ -37,48 +32,25 @@ static void drain(int socket) {
     while (recv(socket, &byte, 1, MSG_DONTWAIT) > 0) continue;
 }
 
-/* The new keeper holds the session before the old helpers go, and takes up its role when they have. */
-static int replace_helpers(struct pager *pager, dsec_error *err) {
-    const struct pager_options *options = &pager->options;
-    char keeper_path[PATH_MAX], pager_path[PATH_MAX], cache_bytes[24];
-    snprintf(keeper_path, sizeof keeper_path, "%s/dsec-keeper", options->program_dir);
-    snprintf(pager_path, sizeof pager_path, "%s/dsec-pager", options->program_dir);
-    snprintf(cache_bytes, sizeof cache_bytes, "%" PRIu64, options->cache_bytes);
-    if (access(pager_path, X_OK) < 0) return error_errno(err, "find %s", pager_path);
-    char *const argv[ARG_COUNT + 1] = {keeper_path, pager_path, (char *)options->state_dir, (char *)options->store_url,
-                                       cache_bytes};
-    if (helper_start(&pager->keeper, argv, &pager->session, pager->log_fd, &options->home, err) < 0)
-        return error_code(err);
-    session_note_absence(&pager->session);
-    return 0;
+void pager_exit_if_aborted(const struct pager *pager) {
+    if (fd_await(pager->aborted_fd, POLLIN, 0) <= 0) return;
+    log_error("the pager's FUSE connection was aborted, so no image can be read; exiting");
+    _exit(1);
 }
 
-static void revive_keeper(struct pager *pager) {
-    if (pager->keeper.pid) log_warning("the pager's keeper has died; starting another");
-    helper_reap(&pager->keeper);
-    session_note_absence(&pager->session);
-    if (fd_await(pager->stop_fd, POLLIN, helper_back_off_ms(&pager->keeper)) > 0) return;
-    dsec_error err;
-    if (replace_helpers(pager, &err) < 0) log_error("restart the pager: %s", err.message);
-}
-
-static void *supervise(void *context) {
+/* Not the holder's job, since on_overdue needs the daemon's own descriptors. */
+static void *watch(void *context) {
     struct pager *pager = context;
     const struct session *session = &pager->session;
     for (uint64_t reported_ns = 0;;) {
-        struct pollfd watched[] = {{pager->stop_fd, POLLIN},
-                                   {pager->keeper.pid ? pager->keeper.pidfd : -1, POLLIN},
-                                   {session->fds[SESSION_DAEMON_END], POLLIN}};
-        poll(watched, COUNT_OF(watched), !pager->keeper.pid || overdue_is_possible(session) ? WATCH_INTERVAL_MS : -1);
+        struct pollfd watched[] = {{pager->stop_fd, POLLIN}, {session->fds[SESSION_DAEMON_END], POLLIN}};
+        poll(watched, COUNT_OF(watched), overdue_is_possible(session) ? WATCH_INTERVAL_MS : -1);
         if (watched[0].revents) return NULL;
         drain(session->fds[SESSION_DAEMON_END]);
-        if (session_is_aborted(session)) {
-            log_error("the pager's FUSE connection was aborted, so no image can be read; exiting");
-            _exit(1);
-        }
-        if (!pager->keeper.pid || watched[1].revents) revive_keeper(pager);
+        pager_exit_if_aborted(pager);
         uint64_t now_ns = clock_monotonic_ns();
-        if (now_ns - reported_ns >= NS_PER_S && overdue_report(session, &pager->options)) reported_ns = now_ns;
+        if (now_ns - reported_ns < NS_PER_S) continue;
+        if (overdue_report(session, &pager->options, fd_await(pager->unread_fd, POLLIN, 0) > 0)) reported_ns = now_ns;
     }
 }
 
@@ -90,16 +62,6 @@ static int await_pager(const struct pager *pager, dsec_error *err) {
         poll(NULL, 0, START_POLL_MS);
     }
     return 0;
-}
-
-/* The helpers outlive the daemon, and whoever reads a pipe from it would wait for them too. */
-static int open_log(struct pager *pager, dsec_error *err) {
-    struct stat status;
-    if (fstat(STDERR_FILENO, &status) == 0 && !S_ISFIFO(status.st_mode))
-        pager->log_fd = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    else
-        pager->log_fd = openat(pager->session.images_fd, LOG_FILE, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    return pager->log_fd < 0 ? error_errno(err, "open the pager's log") : 0;
 }
 
 static int connect_session(struct pager *pager, bool *resumed, dsec_error *err) {
@@ -117,44 +79,47 @@ static int connect_session(struct pager *pager, bool *resumed, dsec_error *err) 
     return session_create(session, err);
 }
 
+/* An epoll descriptor does not keep open what it watches. */
+static int watch_device(int *out, const struct session *session, uint32_t events, dsec_error *err) {
+    *out = epoll_create1(EPOLL_CLOEXEC);
+    if (*out < 0 || epoll_ctl(*out, EPOLL_CTL_ADD, session->fds[SESSION_DEVICE], &(struct epoll_event){events}) < 0)
+        return error_errno(err, "watch /dev/fuse");
+    return 0;
+}
+
 static int start(struct pager *pager, bool *resumed, dsec_error *err) {
-    if (session_init(&pager->session, pager->options.state_dir, err) < 0 || open_log(pager, err) < 0 ||
-        connect_session(pager, resumed, err) < 0)
+    struct session *session = &pager->session;
+    if (session_init(session, pager->options.state_dir, err) < 0 || connect_session(pager, resumed, err) < 0 ||
+        watch_device(&pager->aborted_fd, session, EPOLLERR, err) < 0 ||
+        watch_device(&pager->unread_fd, session, EPOLLIN, err) < 0)
         return error_code(err);
     struct pager_stats so_far;
     pager_read_stats(&so_far, pager);
     pager->at_open = so_far;
     pager->stop_fd = eventfd(0, EFD_CLOEXEC);
     if (pager->stop_fd < 0) return error_errno(err, "make an eventfd");
-    if (replace_helpers(pager, err) < 0) return error_code(err);
-    errno = pthread_create(&pager->supervisor, NULL, supervise, pager);
+    if (holder_start(&pager->holder, session, &pager->options, *resumed, err) < 0) return error_code(err);
+    for (size_t i = 0; i < SESSION_FD_COUNT; i++)
+        if (i != SESSION_MOUNT && i != SESSION_DAEMON_END) fd_close(&session->fds[i]);
+    errno = pthread_create(&pager->watcher, NULL, watch, pager);
     return errno ? error_errno(err, "start a thread") : 0;
 }
 
-static void end_helpers(struct pager *pager) {
-    dsec_error err;
-    if (pager->options.home.sweep(pager->options.home.context, 0, &err) < 0)
-        log_warning("end the pager: %s", err.message);
-    helper_reap(&pager->keeper);
-    session_end(&pager->session);
-    remove_tree(pager->session.images_fd, BLOB_LINKS_FOLDER, &err);
-}
-
-static void pager_free(struct pager *pager) {
-    if (pager->keeper.pid) fd_close(&pager->keeper.pidfd);
+static void pager_free(struct pager *pager, bool in_use) {
+    if (pager->holder) holder_stop(pager->holder, in_use);
     session_fini(&pager->session);
-    fd_close(&pager->log_fd);
+    fd_close(&pager->aborted_fd);
+    fd_close(&pager->unread_fd);
     fd_close(&pager->stop_fd);
     free(pager);
 }
 
 int pager_open(struct pager **out, bool *resumed, const struct pager_options *options, dsec_error *err) {
     struct pager *pager = must_new(struct pager);
-    *pager = (struct pager){.options = *options, .log_fd = -1, .stop_fd = -1};
+    *pager = (struct pager){.options = *options, .aborted_fd = -1, .unread_fd = -1, .stop_fd = -1};
     bool took_over = false;
     if (start(pager, &took_over, err) < 0) {
-        if (!took_over && pager->keeper.pid) end_helpers(pager);
-        pager_free(pager);
+        pager_free(pager, took_over);
         return error_wrap(err, "start the pager");
     }
     if (await_pager(pager, err) < 0) {
@@ -166,25 +131,11 @@ int pager_open(struct pager **out, bool *resumed, const struct pager_options *op
     return 0;
 }
 
-/* No order is needed for reads to be right, so one that finds the queue full is dropped. */
-static void send_order(struct pager *pager, enum order_kind kind, const struct pager_stack *stack) {
-    assert(stack->image_count <= PAGER_STACK_IMAGES_MAX && stack->layer_count <= PAGER_STACK_LAYERS_MAX);
-    struct order order = {.kind = kind};
-    size_t size = offsetof(struct pager_stack, layers) + stack->layer_count * sizeof *stack->layers;
-    memcpy(&order.stack, stack, size);
-    fd_send(pager->session.fds[SESSION_DAEMON_END], &order, offsetof(struct order, stack) + size, NULL, 0);
-}
-
 void pager_close(struct pager *pager, bool in_use) {
     if (!pager) return;
     eventfd_write(pager->stop_fd, 1);
-    pthread_join(pager->supervisor, NULL);
-    if (!in_use) {
-        send_order(pager, ORDER_FINISH, &(struct pager_stack){0});
-        if (pager->keeper.pid) fd_await(pager->keeper.pidfd, POLLIN, FINISH_PATIENCE_MS);
-        end_helpers(pager);
-    }
-    pager_free(pager);
+    pthread_join(pager->watcher, NULL);
+    pager_free(pager, in_use);
 }
 
 int pager_open_blob(int *out, struct pager *pager, const struct digest *layer, dsec_error *err) {
@@ -197,15 +148,15 @@ int pager_open_blob(int *out, struct pager *pager, const struct digest *layer, d
 
 void pager_drop_blob(struct pager *pager, const struct digest *layer) {
     blob_link_remove(pager->session.images_fd, layer);
-    send_order(pager, ORDER_DROP, &(struct pager_stack){.layer_count = 1, .layers[0].digest = *layer});
+    session_order(&pager->session, ORDER_DROP, &(struct pager_stack){.layer_count = 1, .layers[0].digest = *layer});
 }
 
 void pager_prefetch(struct pager *pager, const struct pager_stack *stack) {
-    if (pager->options.cache_bytes > 0) send_order(pager, ORDER_PREFETCH, stack);
+    if (pager->options.cache_bytes > 0) session_order(&pager->session, ORDER_PREFETCH, stack);
 }
 
 void pager_publish(struct pager *pager, const struct pager_stack *stack) {
-    if (pager->options.cache_bytes > 0) send_order(pager, ORDER_PUBLISH, stack);
+    if (pager->options.cache_bytes > 0) session_order(&pager->session, ORDER_PUBLISH, stack);
 }
 
 void pager_read_stats(struct pager_stats *out, struct pager *pager) {

@@ -16,7 +16,8 @@ struct pager;
 /* In the store. It holds a folder of lists for each image, named by the image's digest. */
 #define PREFETCH_FOLDER "prefetch"
 
-/* Where the helper processes live, so that they outlast the daemon and a purge finds them. */
+/* Where the helper processes live, so that they outlast the daemon and a purge finds them. These run on a thread
+ * that has only the descriptors that were open at pager_open. */
 struct pager_home {
     int (*place)(void *context, pid_t pid, dsec_error *err);
     /* Kills every process that was ever placed, or descends from one, except `keep`, which may be 0, and waits. */
@@ -37,10 +38,14 @@ struct pager_options {
 };
 
 /* Takes over from the last daemon's pager if any part of it is alive, and sets *resumed. Otherwise every blob that was
- * open is broken for good. */
+ * open is broken for good. No layer may be mounted yet. */
 int pager_open(struct pager **out, bool *resumed, const struct pager_options *options, dsec_error *err);
 /* If `in_use`, the pager goes on serving without a daemon. */
 void pager_close(struct pager *pager, bool in_use);
+
+/* Once the connection is aborted, reads fail, and a command may take that for its own failure. So this must come
+ * between hearing of an outcome and believing it. One system call, which never blocks. */
+void pager_exit_if_aborted(const struct pager *pager);
 
 /* Opens the blob of a layer in PAGER_LAYERS_FOLDER, read-only, for a mount or a loop device. */
 int pager_open_blob(int *out, struct pager *pager, const struct digest *layer, dsec_error *err);

@@ -3,9 +3,11 @@
 #include "base/fd.h"
 #include "base/file.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
@@ -191,6 +193,14 @@ static void run_clock(stall_clock *clock, bool running) {
 void session_run_clocks(const struct session *session, bool fetching, bool failing) {
     run_clock(&session->clocks->fetching, fetching);
     run_clock(&session->clocks->failing, failing);
+}
+
+void session_order(const struct session *session, enum order_kind kind, const struct pager_stack *stack) {
+    assert(stack->image_count <= PAGER_STACK_IMAGES_MAX && stack->layer_count <= PAGER_STACK_LAYERS_MAX);
+    struct order order = {.kind = kind};
+    size_t size = offsetof(struct pager_stack, layers) + stack->layer_count * sizeof *stack->layers;
+    memcpy(&order.stack, stack, size);
+    fd_send(session->fds[SESSION_DAEMON_END], &order, offsetof(struct order, stack) + size, NULL, 0);
 }
 
 void session_nudge(const struct session *session) {

@@ -1,5 +1,5 @@
 /* What must outlive any one process for blobs to stay readable: the FUSE connection, and the requests that have been
- * read from it and not answered. The daemon, the keeper and the pager each hold all of it. */
+ * read from it and not answered. The daemon's holder, the keeper and the pager each hold all of it. */
 #pragma once
 
 #include "base/clock.h"
@@ -100,6 +100,8 @@ int session_claim(const struct session *session, enum session_role role, dsec_er
 /* If there is no reader, notes since when, and runs the stall clocks, as reads may be waiting. Not for the reader. */
 void session_note_absence(const struct session *session);
 void session_run_clocks(const struct session *session, bool fetching, bool failing);
+/* No order is needed for reads to be right, so one that finds the queue full is dropped. */
+void session_order(const struct session *session, enum order_kind kind, const struct pager_stack *stack);
 /* Makes the daemon, if there is one, look at the shared memory. */
 void session_nudge(const struct session *session);
 bool session_is_aborted(const struct session *session);

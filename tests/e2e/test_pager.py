@@ -12,12 +12,13 @@ import signal
 import subprocess
 import sys
 
+import grpc
 import pytest
 
 from harness import host
 from harness.api import pb
 from harness.archives import archive, busybox_members, member
-from harness.daemon import Daemon
+from harness.daemon import Daemon, dsecd
 from harness.endings import ENDED_BY_PLATFORM
 from harness.settings import KIB, MIB, SEED, eventually, scaled
 from harness.stores import S3Double
@@ -294,16 +295,60 @@ def test_the_death_of_all_three_is_a_platform_fault(store, new_node):
     assert_reads(create(node), "b")
 
 
-def test_an_aborted_connection_ends_the_daemon_and_is_a_platform_fault(new_node, scratch):
-    node = new_node()
-    sandbox = create(node)
+def connection_of(node):
     (keeper,) = node.helpers("dsec-keeper")
     descriptors = [f"/proc/{keeper.pid}/fd/{name}" for name in os.listdir(f"/proc/{keeper.pid}/fd")]
     (mount,) = (path for path in descriptors if os.readlink(path) == "/")
-    connection = os.minor(os.stat(mount).st_dev)
+    return os.minor(os.stat(mount).st_dev)
+
+
+def abort_connection(connection, scratch):
     abort = f"mount -t fusectl none {scratch} && echo 1 >{scratch}/{connection}/abort"
     subprocess.run(["unshare", "--mount", "sh", "-c", abort], check=True)
+
+
+def test_an_aborted_connection_ends_the_daemon_and_is_a_platform_fault(new_node, scratch):
+    node = new_node()
+    sandbox = create(node)
+    abort_connection(connection_of(node), scratch)
     assert node.process.wait(scaled(60)) == 1 and "aborted" in node.log()
     node.start()
     assert sandbox.wait().cause == pb.SANDBOX_CAUSE_PLATFORM_FAULT
     assert_reads(create(node), "b")
+
+
+def test_a_read_that_an_abort_fails_gives_no_result(store, new_node, scratch):
+    node = new_node()
+    sandbox = create(node)
+    with store.hold(PACKS) as hold:
+        reading = start_stalled_read(node, sandbox, "b")
+        hold.wait()
+        connection = connection_of(node)
+        for helper in node.helpers():  # so that neither tells the daemon
+            helper.kill(signal.SIGSTOP)
+        abort_connection(connection, scratch)
+        with pytest.raises(grpc.RpcError):
+            reading.finish()
+    assert node.process.wait(scaled(60)) == 1
+    node.start()
+    assert sandbox.attach(reading.id).finish().ending == ENDED_BY_PLATFORM
+
+
+@pytest.mark.parametrize("layer", ["in use", "unused"])
+def test_a_purge_ends_reads_that_nobody_answers(store, new_node, layer):
+    node = new_node()
+    sandbox = create(node)
+    namespace = os.readlink(f"/proc/{node.pid}/ns/mnt")
+    assert all(os.readlink(f"/proc/{helper.pid}/ns/mnt") != namespace for helper in node.helpers())
+    assert not any(host.mounts(helper.pid, f"{node.state}/images/mnt/") for helper in node.helpers())
+    with store.hold(PACKS) as hold:
+        start_stalled_read(node, sandbox, "b")
+        hold.wait()
+        node.helpers("dsec-pager")[0].kill(signal.SIGSTOP)
+        if layer == "unused":
+            sandbox.kill()
+            node.await_empty()
+        node.process.kill()  # its exit waits for the unmount of an unused layer
+        eventually(lambda: dsecd("--state-dir", node.state, "--purge").returncode == 0, "a purge to get the lock")
+    node.kill()
+    node.await_purged()
