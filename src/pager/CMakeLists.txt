@@ -1,7 +1,8 @@
 dsec_library(dsec_pager_session helper.c session.c)
 target_link_libraries(dsec_pager_session PUBLIC dsec_base)
 
-dsec_library(dsec_pager_parts blob_links.c cache.c cache_index.c issuer.c prefetch_list.c readahead.c spans.c)
+dsec_library(dsec_pager_parts blob_links.c cache.c cache_index.c issuer.c prefetch_list.c readahead.c spans.c
+             turns.c)
 target_link_libraries(dsec_pager_parts PUBLIC dsec_layer_format Threads::Threads PRIVATE PkgConfig::ZSTD)
 
 add_executable(dsec-keeper keeper.c)

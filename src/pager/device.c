@@ -126,7 +126,8 @@ static void admit(struct device *device) {
         slot->header = *header;
         slot->body = *(struct fuse_read_in *)(header + 1);
         slot->damaged = slot->from_user = false;
-        slot->arrived_ns = clock_monotonic_ns();
+        slot->patience_from_ns = clock_monotonic_ns();
+        slot->arrived_ns = slot->patience_from_ns;
     } else if (header->opcode != FUSE_INTERRUPT) { /* a signal is no reason to fail a read */
         if (header->opcode == FUSE_INIT && header->len <= sizeof shared->init) {
             memcpy(shared->init, header, header->len);

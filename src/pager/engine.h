@@ -7,6 +7,7 @@
 #include "pager/blobs.h"
 #include "pager/cache.h"
 #include "pager/device.h"
+#include "pager/turns.h"
 #include "store/store.h"
 
 #include <pthread.h>
@@ -32,8 +33,10 @@ struct pieces {
 
 struct fetches {
     struct buffer planned[PURPOSE_COUNT]; /* of struct span */
-    uint32_t count[PURPOSE_COUNT];        /* under way */
+    uint32_t count[PURPOSE_COUNT];        /* under way, or waiting for their turn */
     uint64_t bytes[PURPOSE_COUNT];
+    struct turns turns;
+    uint32_t sent_count;
     uint32_t failures_in_a_row;
     _Atomic(struct fetch *) ended; /* the store's threads add to it without the lock */
 };

@@ -22,9 +22,11 @@ struct stored {
 
 /* The span's owner is a piece, which later gets pieces_on_fetched or pieces_on_fetch_failed. */
 void fetches_plan(struct engine *engine, struct span span, enum purpose purpose);
-/* The same, but at once and merged with nothing, so that a failure is the span's own. */
+/* The same, but first in its lane and merged with nothing, so that a failure is the span's own. */
 void fetches_start_alone(struct engine *engine, struct span span);
 void fetches_submit(struct engine *engine);
 /* Passes on the results that have come. */
 void fetches_collect(struct engine *engine);
 uint32_t fetches_under_way(const struct engine *engine);
+/* Whether there is room beside all that is planned. Read-ahead waits for no turn, so it must ask. */
+bool fetches_have_room(const struct engine *engine);

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 enum { KTHREADD_PID = 2, STATUS_BYTES_MAX = 16384 };
 
@@ -33,4 +34,12 @@ enum issuer_state issuer_state(pid_t pid) {
     snprintf(path, sizeof path, "/proc/%d/status", pid);
     dsec_error ignored;
     return file_read(status, sizeof status, AT_FDCWD, path, &ignored) < 0 ? ISSUER_UNKNOWN : issuer_state_from(status);
+}
+
+uint64_t issuer_sandbox(pid_t pid) {
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d/ns/pid", pid);
+    struct stat theirs, ours;
+    if (stat(path, &theirs) < 0 || stat("/proc/self/ns/pid", &ours) < 0) return 0;
+    return theirs.st_ino == ours.st_ino ? 0 : theirs.st_ino;
 }

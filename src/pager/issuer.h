@@ -2,6 +2,7 @@
  * failure of a read reaches its issuer alone. */
 #pragma once
 
+#include <stdint.h>
 #include <sys/types.h>
 
 enum issuer_state {
@@ -13,3 +14,5 @@ enum issuer_state {
 /* From the text of /proc/PID/status. */
 enum issuer_state issuer_state_from(const char *status);
 enum issuer_state issuer_state(pid_t pid);
+/* Its PID namespace, of which each sandbox has exactly one. 0 if it is gone or in ours, as kernel threads are. */
+uint64_t issuer_sandbox(pid_t pid);

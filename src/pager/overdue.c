@@ -67,7 +67,8 @@ bool overdue_report(const struct session *session, const struct pager_options *o
         if (!arrived_ns) continue;
         struct late_read read = {slot->header.nodeid, slot->damaged};
         if (slot->arrived_ns != arrived_ns) continue; /* answered meanwhile */
-        if (read.damaged || is_older(arrived_ns, patience_ns, now_ns)) buffer_append(&found, &read, sizeof read);
+        if (read.damaged || is_older(slot->patience_from_ns, patience_ns, now_ns))
+            buffer_append(&found, &read, sizeof read);
     }
     struct late_read *reads = (struct late_read *)buffer_data(&found);
     size_t count = buffer_size(&found) / sizeof *reads;

@@ -5,6 +5,7 @@
 
 #include <assert.h>
 #include <inttypes.h>
+#include <sys/param.h>
 #include <utlist.h>
 
 #define SLOW_NS (2 * NS_PER_S)
@@ -26,7 +27,9 @@ struct piece {
     uint8_t *content;
     struct stored stored; /* until it is in the cache */
     uint32_t fetches, failures;
-    uint64_t due_ns; /* for the next fetch */
+    uint32_t unsent;  /* of the fetches */
+    uint64_t sent_ns; /* when the first was sent; 0 if none has been */
+    uint64_t due_ns;  /* for the next fetch */
     bool failed_last;
     bool loading, is_unused;
     uint32_t unwritten_bytes; /* not 0 while it waits to be written, or is being */
@@ -64,8 +67,9 @@ static void drop_stored(struct piece *piece) {
     piece->stored = (struct stored){0};
 }
 
-static struct span begin_fetch(struct piece *piece, const struct blob *blob, uint32_t index, uint64_t now_ns) {
-    piece->due_ns = now_ns + doubled(SLOW_NS, piece->fetches++, REISSUE_DOUBLINGS);
+static struct span begin_fetch(struct piece *piece, const struct blob *blob, uint32_t index) {
+    piece->fetches++;
+    piece->unsent++;
     piece->failed_last = false;
     struct span span = blob_span(blob, index);
     span.owner = piece;
@@ -73,17 +77,21 @@ static struct span begin_fetch(struct piece *piece, const struct blob *blob, uin
 }
 
 static void fetch_if_due(struct engine *engine, struct piece *piece, uint64_t now_ns) {
-    if (now_ns < piece->due_ns) return;
-    if (piece->fetches > 0 && !piece->failed_last && fetches_under_way(engine) >= REISSUE_FETCHES_MAX) return;
+    if (piece->unsent > 0 || now_ns < piece->due_ns) return;
+    if (piece->fetches > 0 && !piece->failed_last && engine->fetches.sent_count >= REISSUE_FETCHES_MAX) return;
     const struct want *least_tried = piece->wants, *want;
     DL_FOREACH (piece->wants, want)
         if (want->failures < least_tried->failures) least_tried = want;
     bool is_first = piece->fetches == 0 && piece->failures == 0;
-    struct span span = begin_fetch(piece, least_tried->blob, least_tried->index, now_ns);
+    struct span span = begin_fetch(piece, least_tried->blob, least_tried->index);
     if (is_first)
         fetches_plan(engine, span, FOR_READ);
     else
         fetches_start_alone(engine, span);
+}
+
+static bool awaits_turn(const struct piece *piece) {
+    return piece->unsent > 0 && !piece->sent_ns;
 }
 
 static enum stall pursue(struct engine *engine, struct piece *piece) {
@@ -93,7 +101,8 @@ static enum stall pursue(struct engine *engine, struct piece *piece) {
         DL_APPEND(engine->pieces.to_load, piece);
     }
     if (!piece->loading) fetch_if_due(engine, piece, now_ns);
-    if (piece->failures > 0 || now_ns - piece->wants->since_ns > SLOW_NS) return STALL_FAILING;
+    uint64_t since_ns = MAX(piece->wants->since_ns, piece->sent_ns);
+    if (piece->failures > 0 || (!awaits_turn(piece) && now_ns > since_ns + SLOW_NS)) return STALL_FAILING;
     return piece->loading ? STALL_NONE : STALL_FETCHING;
 }
 
@@ -173,7 +182,30 @@ bool pieces_can_stock(const struct engine *engine) {
 
 void pieces_stock(struct engine *engine, const struct blob *blob, uint32_t index, enum purpose purpose) {
     struct piece *piece = find_or_add(engine, &blob->chunks[index]);
-    fetches_plan(engine, begin_fetch(piece, blob, index, clock_monotonic_ns()), purpose);
+    fetches_plan(engine, begin_fetch(piece, blob, index), purpose);
+}
+
+bool pieces_awaits_turn(const struct want *want) {
+    return awaits_turn(want->piece);
+}
+
+const struct read *pieces_first_reader(const struct span *span) {
+    const struct piece *piece = span->owner;
+    return piece->wants && !piece->content ? piece->wants->read : NULL;
+}
+
+void pieces_on_sent(const struct span *span, uint64_t now_ns) {
+    struct piece *piece = span->owner;
+    piece->unsent--;
+    piece->due_ns = now_ns + doubled(SLOW_NS, piece->fetches - 1, REISSUE_DOUBLINGS);
+    if (!piece->sent_ns) piece->sent_ns = now_ns;
+}
+
+void pieces_on_withdrawn(struct engine *engine, const struct span *span) {
+    struct piece *piece = span->owner;
+    piece->unsent--;
+    piece->fetches--;
+    advance(engine, piece);
 }
 
 static void note_failure(struct engine *engine, const struct span *span, const dsec_error *failure) {
@@ -219,7 +251,7 @@ void pieces_on_fetched(struct engine *engine, struct stored stored) {
 static void set_content(struct engine *engine, struct piece *piece, uint8_t *take_content) {
     piece->content = take_content;
     piece->failures = 0;
-    piece->due_ns = 0;
+    piece->due_ns = piece->sent_ns = 0;
     struct want *want;
     DL_FOREACH (piece->wants, want) {
         want->content = piece->content;

@@ -30,6 +30,14 @@ bool pieces_can_stock(const struct engine *engine);
 /* Fetches into the cache, once, a chunk that pieces_have denies. */
 void pieces_stock(struct engine *engine, const struct blob *blob, uint32_t index, enum purpose purpose);
 
+/* Whether its fetch has yet to be sent for the first time. */
+bool pieces_awaits_turn(const struct want *want);
+/* A read that waits for the span, or NULL. */
+const struct read *pieces_first_reader(const struct span *span);
+
+void pieces_on_sent(const struct span *span, uint64_t now_ns);
+/* Instead of being sent, since no read waits for it any more. */
+void pieces_on_withdrawn(struct engine *engine, const struct span *span);
 /* `stored` is borrowed. */
 void pieces_on_fetched(struct engine *engine, struct stored stored);
 void pieces_on_fetch_failed(struct engine *engine, const struct span *span, const dsec_error *failure, bool alone);

@@ -78,7 +78,9 @@ static void want_chunks(struct engine *engine, struct read *read) {
         pieces_want(engine, want);
         read->missing_count += !want->content;
     }
-    if (!worth_guessing || !pieces_can_stock(engine) || fetches_under_way(engine) >= READAHEAD_FETCHES_MAX) return;
+    if (!worth_guessing || !pieces_can_stock(engine) || !fetches_have_room(engine) ||
+        fetches_under_way(engine) >= READAHEAD_FETCHES_MAX)
+        return;
     struct guessing guessing = {engine, blob};
     readahead_guess(&blob->readahead, first, last, &(struct readahead_world){has_chunk, fetch_chunk, &guessing});
 }
@@ -118,6 +120,11 @@ void reads_on_content(struct engine *engine, struct read *read) {
     if (--read->missing_count == 0) make_ready(engine, read);
 }
 
+uint64_t reads_lane(const struct read *read) {
+    uint64_t sandbox = issuer_sandbox((pid_t)read->request.slot->header.pid);
+    return sandbox ? sandbox : inode_of(read);
+}
+
 void reads_refuse_all(struct engine *engine, uint64_t inode) {
     struct read *read, *next;
     DL_FOREACH_SAFE (engine->reads.waiting, read, next)
@@ -149,13 +156,18 @@ static bool is_abandoned(struct engine *engine, struct read *read, uint64_t age_
 }
 
 static void retry(struct engine *engine, struct read *read, uint64_t age_ns) {
-    bool damaged = !read->blob && read->blob_failures >= DAMAGE_TRIES;
+    bool damaged = !read->blob && read->blob_failures >= DAMAGE_TRIES, only_awaits_turn = read->blob != NULL;
     for (struct want *want = read->wants; want && want < read->wants + read->want_count; want++) {
         if (!want->piece || want->content) continue;
         /* A pack that has just been written may not show on every node yet. */
         damaged |= want->damages >= DAMAGE_TRIES && age_ns > store_settle_ms(engine->store) * NS_PER_MS;
         pieces_retry(engine, want);
+        only_awaits_turn &= pieces_awaits_turn(want);
     }
+    /* In an outage nothing is delivered, so the patience runs for those in the queue too. */
+    uint64_t delivered_ns = engine->fetches.turns.delivered_ns;
+    if (only_awaits_turn && delivered_ns > read->request.slot->patience_from_ns)
+        read->request.slot->patience_from_ns = delivered_ns;
     read->request.slot->damaged = damaged;
     if (!read->blob) begin(engine, read);
 }

@@ -30,7 +30,8 @@ enum { SLOT_COUNT = 65536, REASON_COUNT = 256, REQUEST_DATA_MAX = MIB };
 
 /* A read that has not been answered. */
 struct slot {
-    _Atomic uint64_t arrived_ns; /* written last; 0 if the slot is free */
+    _Atomic uint64_t arrived_ns;       /* written last; 0 if the slot is free */
+    _Atomic uint64_t patience_from_ns; /* later than that, if it has waited for its turn while the store delivered */
     struct fuse_in_header header;
     struct fuse_read_in body;
     _Atomic bool damaged; /* it waits for something that trying again will not mend */
