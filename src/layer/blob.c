@@ -12,11 +12,12 @@ enum {
     /* A chunk for each small file would compress badly, cost more in hashes than in data, and take a round trip each.
      * So they are grouped. A file ends its group with a chance in proportion to its size, drawn from its content. */
     SMALL_FILE_MAX = 128 << 10,
-    GROUP_MEAN = 192 << 10,
+    GROUP_MEAN = 512 << 10,
     FILE_WEIGHT = 1024,
-    /* Larger files are cut by a rolling hash of the last 64 bytes, more readily once the chunk has reached its aim. */
-    CUT_MIN = 64 << 10,
-    CUT_AIM = 256 << 10,
+    /* Larger files are cut by a rolling hash of the last 64 bytes, more readily once the chunk has reached its aim.
+     * A chunk of this size, compressed, takes less time to transfer than a round trip to the store does. */
+    CUT_MIN = 512 << 10,
+    CUT_AIM = 768 << 10,
     CUT_MAX = CHUNK_MAX - LAYER_BLOCK,
     EARLY_CUT_BITS = 20,
     LATE_CUT_BITS = 16,
