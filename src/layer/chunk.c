@@ -5,7 +5,7 @@
 #include <string.h>
 #include <zstd.h>
 
-/* Against zstd's default of 3, this stores a twentieth less and takes twice as long. An image is imported once. */
+/* A little above zstd's default of 3, since a chunk is compressed once and fetched by every node. */
 enum { LEVEL = 5 };
 
 /* Making a context costs as much as using it on a small chunk, so each thread keeps its own. */
