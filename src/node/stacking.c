@@ -159,7 +159,8 @@ static void conclude(struct stacking *stacking, struct stack_job *job) {
     if (stacking->node->quiescent) return;
     if (job->failure.code == -EREMOTE && job->lane == LANE_STORE && job->waiters) {
         job->lane = LANE_PULL;
-        job->started = job->done = false;
+        job->started = false;
+        job->done = false;
         DL_APPEND(stacking->queued[LANE_PULL], job);
         return;
     }
