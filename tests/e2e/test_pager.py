@@ -324,12 +324,15 @@ def test_a_read_that_an_abort_fails_gives_no_result(store, new_node, scratch):
         reading = start_stalled_read(node, sandbox, "b")
         hold.wait()
         connection = connection_of(node)
-        for helper in node.helpers():  # so that neither tells the daemon
+        helpers = node.helpers()
+        for helper in helpers:  # so that neither tells the daemon
             helper.kill(signal.SIGSTOP)
         abort_connection(connection, scratch)
         with pytest.raises(grpc.RpcError):
             reading.finish()
     assert node.process.wait(scaled(60)) == 1
+    for helper in helpers:  # or the next daemon would wait for their answer
+        helper.kill(signal.SIGCONT)
     node.start()
     assert sandbox.attach(reading.id).finish().ending == ENDED_BY_PLATFORM
 
