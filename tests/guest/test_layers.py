@@ -27,7 +27,9 @@ def test_layers_merge_with_their_attributes(daemon, client, rng):
     file = tree["f"]
     assert (file["owner"], file["mtime"], file["names"]) == ((197609, 197121), 10**18 + 1, {"f", "g"})
     assert file["content"] == oci.digest(content)[7:] and file["xattrs"].keys() == xattrs.keys()
-    assert (2, 6, 70000) in file["xattrs"]["system.posix_acl_access"]
+    # The overlayfs of Linux 6.1 shows an ACL's ids without the layer's id map.
+    rules = file["xattrs"]["system.posix_acl_access"]
+    assert [(rights, user % 2**30) for tag, rights, user in rules if tag == 2] == [(6, 70000)]
 
 
 def test_a_deep_image_starts_and_gives_back_its_loop_devices(new_daemon):
@@ -41,12 +43,13 @@ def test_a_deep_image_starts_and_gives_back_its_loop_devices(new_daemon):
 
 @pytest.fixture
 def cold(s3_double, new_daemon):
-    """cold(content, *flags) gives a daemon, and a sandbox whose /f is still only in the store."""
+    """cold(content, *flags) gives a daemon whose image "cold" has the file /f. A test obstructs the store before it
+    makes a sandbox, since udev reads from each new loop device."""
 
     def make(content, *flags):
         daemon = new_daemon("--store", s3_double.url, *flags, images=False)
         daemon.client.import_image("cold", archive(member("f", content)))
-        return daemon, daemon.client.create("cold")
+        return daemon
 
     return make
 
@@ -57,9 +60,9 @@ def start_download(sandbox):
 
 def test_a_read_survives_the_death_of_the_pager(s3_double, cold, rng):
     content = rng.randbytes(300 * KIB)
-    daemon, sandbox = cold(content)
+    daemon = cold(content)
     with s3_double.hold("packs/", "GET") as obstacle:
-        download = start_download(sandbox)
+        download = start_download(daemon.client.create("cold"))
         obstacle.wait()
         (pager,) = daemon.helpers("dsec-pager")
         pager.kill()
@@ -68,8 +71,9 @@ def test_a_read_survives_the_death_of_the_pager(s3_double, cold, rng):
 
 
 def test_a_sandbox_that_waits_too_long_for_the_store_ends_and_leaves_nothing(s3_double, cold, rng):
-    daemon, sandbox = cold(rng.randbytes(300 * KIB), "--store-patience", "2")
+    daemon = cold(rng.randbytes(300 * KIB), "--store-patience", "2")
     with s3_double.fail("packs/", "GET"):
+        sandbox = daemon.client.create("cold")
         download = start_download(sandbox)
         assert sandbox.wait().cause == pb.SANDBOX_CAUSE_PLATFORM_FAULT
         daemon.await_empty()
