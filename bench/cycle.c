@@ -55,5 +55,5 @@ void bench_cycle(struct bench *b) {
                side->total_ms / sides[0].total_ms);
     printf("  dsec, until all is torn down and the spares are made again: %.2f ms, %.1f times faster than crun run\n",
            sides[0].rested_ms / (TURNS * PER_TURN), sides[1].total_ms / sides[0].rested_ms);
-    target(b, "times faster than crun run", sides[1].total_ms / sides[0].total_ms, AT_LEAST, 5);
+    target(b, "times faster than crun run", sides[1].total_ms / sides[0].total_ms, AT_LEAST, 7);
 }

@@ -1,4 +1,4 @@
-/* HumanEval's programs, one after another. docs/call-benchmarks.md has the method. */
+/* HumanEval's programs, one after another. docs/benchmarks.md has the method. */
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/memory.h"
@@ -158,7 +158,7 @@ void bench_humaneval(struct bench *b) {
                side->pass_ms[0] / PROGRAMS, worst_ms / PROGRAMS, calls * 1000 / side->total_ms, side->cpu_ms / calls);
     }
     printf("  every side gave plain Python's verdicts, on the solutions and on emptied bodies\n");
-    target(b, "times faster than bubblewrap", bubblewrap->total_ms / dsec->total_ms, AT_LEAST, 8);
+    target(b, "times faster than bubblewrap", bubblewrap->total_ms / dsec->total_ms, AT_LEAST, 12);
     target(b, "times the fork server's time", dsec->total_ms / fork_server->total_ms, AT_MOST, 2);
 }
 

@@ -28,8 +28,8 @@ struct spares {
     struct jail *jail;
 
     pthread_mutex_t lock;
-    struct spare *ready; /* newest first, since its memory is likeliest to be in the processor's cache */
-    uint32_t count;
+    struct spare *ready;  /* newest first, since its memory is likeliest to be in the processor's cache */
+    uint32_t count, most; /* those that are missing of the most that there have been will be made again */
     struct limits likely;
 };
 
@@ -140,7 +140,8 @@ int spares_add(struct spares *spares, dsec_error *err) {
     if (make(&spare, spares, &limits, err) < 0) return error_code(err);
     pthread_mutex_lock(&spares->lock);
     LL_PREPEND(spares->ready, spare);
-    spares->count++;
+    if (++spares->count > spares->most) spares->most = spares->count;
+    cgroup_slots_await(spares->slots, spares->most - spares->count);
     pthread_mutex_unlock(&spares->lock);
     return 0;
 }
@@ -158,7 +159,7 @@ static struct spare *pop(struct spares *spares, const struct limits *limits) {
     struct spare *spare = spares->ready;
     if (spare) {
         spares->ready = spare->next;
-        spares->count--;
+        cgroup_slots_await(spares->slots, spares->most - --spares->count);
     }
     pthread_mutex_unlock(&spares->lock);
     return spare;

@@ -22,7 +22,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { CONTROL_FD = STDIN_FILENO };
+enum { CONTROL_FD = STDIN_FILENO, LARGER_THAN_ANY_FREE = 4 << 20 };
 
 /* All sandboxes share one sysfs, of a network namespace that has only a loopback interface, as theirs do. */
 static int enter_bare_root(struct child_plan *plan, bool has_cgroup_v1, dsec_error *err) {
@@ -58,6 +58,13 @@ static void offer_memory_for_merging(void) {
     if (file_read_number("/sys/kernel/mm/ksm/run", 0) == 1) prctl(SET_MEMORY_MERGE, 1, 0, 0, 0);
 }
 
+/* malloc leaves what was freed unsorted until a request does not fit. Each clone would do that sorting, and so copy
+ * every page of the heap. */
+static void sort_free_memory(void) {
+    void *volatile large = malloc(LARGER_THAN_ANY_FREE);
+    free(large);
+}
+
 static int set_up(struct child_plan *plan, dsec_error *err) {
     bool has_cgroup_v1 = false;
     if (map_stall_clocks(plan, &has_cgroup_v1, err) < 0) return error_code(err);
@@ -68,6 +75,7 @@ static int set_up(struct child_plan *plan, dsec_error *err) {
     if (enter_bare_root(plan, has_cgroup_v1, err) < 0 || filter_load(plan->key, FILTER_PLAIN, err) < 0)
         return error_code(err);
     malloc_trim(0);
+    sort_free_memory();
     return 0;
 }
 

@@ -114,10 +114,15 @@ static int find_beneath(struct beneath *out, struct scan *s, int upper_fd, const
 }
 
 /* Without a descriptor, of its name in the working directory. */
+static ssize_t list_attributes(struct scan *s, const struct change *change, int fd, size_t room) {
+    return fd < 0 ? llistxattr(change->name, s->names, room) : flistxattr(fd, s->names, room);
+}
+
 static int put(struct scan *s, struct change *change, int fd, dsec_error *err) {
     buffer_consume(&s->xattrs, buffer_size(&s->xattrs));
-    ssize_t size =
-        fd < 0 ? llistxattr(change->name, s->names, sizeof s->names) : flistxattr(fd, s->names, sizeof s->names);
+    /* The kernel allocates as much as it is offered, and most files have none. */
+    ssize_t size = list_attributes(s, change, fd, 0);
+    if (size > 0) size = list_attributes(s, change, fd, sizeof s->names);
     if (size < 0) return error_errno(err, "list the attributes of %.100s", change->name);
     for (const char *name = s->names; name < s->names + size; name += strlen(name) + 1) {
         if (text_starts_with(name, XATTR_OVERLAY_PREFIX)) continue;

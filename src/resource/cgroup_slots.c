@@ -31,8 +31,8 @@ struct cgroup_slots {
     pthread_mutex_t lock;
     uint32_t last_slot;
     struct vacancies {
-        size_t count;
-        struct vacant_slot items[VACANT_MAX];
+        size_t count, capacity, awaited;
+        struct vacant_slot *items;
     } vacancies[2]; /* by `is_latency` */
 };
 
@@ -91,10 +91,18 @@ struct cgroup_slots *cgroup_slots_new(const struct cgroup_root *root, const char
 void cgroup_slots_free(struct cgroup_slots *slots) {
     if (!slots) return;
     dsec_error ignored; /* the next start sweeps what is left */
-    for (const struct vacancies *v = slots->vacancies; v < slots->vacancies + 2; v++)
+    for (const struct vacancies *v = slots->vacancies; v < slots->vacancies + 2; v++) {
         for (size_t i = 0; i < v->count; i++) destroy(slots, v->items[i].slot, &ignored);
+        free(v->items);
+    }
     pthread_mutex_destroy(&slots->lock);
     free(slots);
+}
+
+void cgroup_slots_await(struct cgroup_slots *slots, uint32_t count) {
+    pthread_mutex_lock(&slots->lock);
+    slots->vacancies[false].awaited = count;
+    pthread_mutex_unlock(&slots->lock);
 }
 
 int cgroup_slots_sweep(struct cgroup_slots *slots, bool (*keep)(uint32_t slot, void *context), void *context,
@@ -223,7 +231,9 @@ int cgroup_slot_release(struct cgroup_slots *slots, uint32_t slot, const struct 
         return error_code(err);
     pthread_mutex_lock(&slots->lock);
     struct vacancies *v = &slots->vacancies[is_latency(slot)];
-    bool kept = limits && v->count < VACANT_MAX;
+    bool kept = limits && v->count < VACANT_MAX + v->awaited;
+    if (kept && v->count == v->capacity)
+        v->items = must_realloc(v->items, (v->capacity += VACANT_MAX) * sizeof *v->items);
     if (kept) v->items[v->count++] = (struct vacant_slot){slot, *limits};
     pthread_mutex_unlock(&slots->lock);
     return kept ? 0 : destroy(slots, slot, err);

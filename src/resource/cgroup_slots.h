@@ -26,6 +26,9 @@ struct cgroup_slots *cgroup_slots_new(const struct cgroup_root *root, const char
 /* Removes the vacant slots. */
 void cgroup_slots_free(struct cgroup_slots *slots);
 
+/* So many best-effort slots will soon be acquired, so as many more are kept when they are released. */
+void cgroup_slots_await(struct cgroup_slots *slots, uint32_t count);
+
 /* Once, before any is acquired: empties and removes the slots on disk for which `keep` is false. */
 int cgroup_slots_sweep(struct cgroup_slots *slots, bool (*keep)(uint32_t slot, void *context), void *context,
                        dsec_error *err);
