@@ -162,7 +162,7 @@ void dispatch_on_claimed(struct batch *batch, uint32_t part, const struct place 
         bool is_ours = slot->state == SLOT_PROPOSED && same_id(&slot->place.id, &place->id);
         if (!is_ours) slot_uncount(order, slot);
         slot->place = *place;
-        slot->place.is_new = is_ours;
+        slot->place.is_new = slot->is_own = is_ours;
         slot_move(order, slot, SLOT_DUE);
     }
 }
@@ -196,6 +196,11 @@ bool dispatch_on_verdict(struct batch *batch, uint32_t part, uint32_t place, enu
     if (verdict == VERDICT_READY) {
         slot_move(order, slot, SLOT_DONE);
         return true;
+    }
+    if (verdict >= VERDICT_FAILED && why->code == -ESRCH && slot->is_own) {
+        /* The caller has not come back for an old sandbox, so it is not to blame. */
+        slot_fail(order, slot, &(dsec_error){-EIO, "its node was away for too long to know whether it made it"});
+        return false;
     }
     if (verdict >= VERDICT_FAILED || (verdict == VERDICT_FAULT && ++slot->faults == FAULTS_MAX)) {
         slot_fail(order, slot, why);

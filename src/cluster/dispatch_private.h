@@ -25,6 +25,7 @@ struct slot {
     uint8_t state, faults, resends;
     uint32_t setbacks;
     bool is_counted; /* as in flight, by the placer */
+    bool is_own;     /* this order made its id */
     bool is_cut;     /* it has no key, and its node may have made it without being able to say so */
     int code;        /* for SLOT_FAILED, with these two */
     uint32_t retry_after_ms;

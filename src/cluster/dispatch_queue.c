@@ -116,7 +116,7 @@ static void assign(struct order *order, node_id node) {
     struct dispatcher *d = order->d;
     struct slot *slot = order->in_state[SLOT_WAITING];
     slot->place.id.node = node;
-    slot->place.is_new = slot->is_counted = true;
+    slot->place.is_new = slot->is_own = slot->is_counted = true;
     slot->resends = 0;
     d->effects->fill_secret(d->context, &slot->place.id);
     d->placed_in_window++;
