@@ -188,12 +188,18 @@ void claims_quiesce(struct claims *claims) {
     uv_timer_stop(&claims->handoff.timer);
 }
 
+static void on_all_closed(uv_handle_t *timer) {
+    free(CONTAINER_OF((uv_timer_t *)timer, struct claims, expiry_timer));
+}
+
+static void on_handoff_closed(uv_handle_t *timer) {
+    struct claims *claims = CONTAINER_OF((uv_timer_t *)timer, struct claims, handoff.timer);
+    uv_close((uv_handle_t *)&claims->expiry_timer, on_all_closed);
+}
+
 void claims_close(struct claims *claims) {
     if (!claims) return;
-    uv_close((uv_handle_t *)&claims->expiry_timer, NULL);
-    uv_close((uv_handle_t *)&claims->handoff.timer, NULL);
-    uv_run(claims->clerk.loop, UV_RUN_NOWAIT);
     handoff_fini(&claims->handoff);
     claim_table_close(claims->clerk.table);
-    free(claims);
+    uv_close((uv_handle_t *)&claims->handoff.timer, on_handoff_closed);
 }

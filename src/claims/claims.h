@@ -18,7 +18,8 @@ int claims_open(struct claims **out, uv_loop_t *loop, const char *state_dir, nod
 void claims_start(struct claims *claims, struct peers *peers);
 /* Before the peers close. It makes no more calls. */
 void claims_quiesce(struct claims *claims);
-/* Once the loop has run dry. It runs the loop to close its handles. Accepts NULL. */
+/* Once the loop has run dry. The loop must run twice more, but not yet: agents would be heard while their
+ * journals close. Accepts NULL. */
 void claims_close(struct claims *claims);
 
 /* Owns the call, as a handler does. */
