@@ -34,9 +34,9 @@ struct disk_ward {
     bool has_turn;    /* for no other reason */
     bool was_over;    /* at its last measurement */
     bool is_reported; /* it is not looked at again */
-    atomic_bool is_removed;
     struct disk_survey *survey;
     struct disk_ward *prev, *next, *due_prev, *due_next, *leaving_next;
+    atomic_bool is_removed;
 };
 
 struct disk_watch {

@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "rpc/handoff.h"
 
 #include <grpc/health/v1/health.pb-c.h>
 #include <stdio.h>
@@ -256,6 +257,7 @@ static void ring_bell(struct rpc_loop *loop) {
     }
     f->bell.pending = true;
     loop->streams++;
+    HANDOFF_GIVE(&f->bell);
     grpc_call_start_batch(f->bell_call, NULL, 0, &f->bell, NULL);
 }
 

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "rpc/handoff.h"
 
 #include <fcntl.h>
 #include <grpc/support/log.h>
@@ -184,6 +185,7 @@ struct rpc_step *rpc_loop_wait(struct rpc_loop *loop, uint64_t deadline_ns) {
     grpc_event event = grpc_completion_queue_next(loop->completions, grpc_deadline(deadline_ns), NULL);
     if (event.type != GRPC_OP_COMPLETE) return NULL;
     struct rpc_step *step = event.tag;
+    HANDOFF_TAKE(step);
     step->succeeded = event.success;
     return step;
 }

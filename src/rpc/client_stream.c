@@ -2,6 +2,7 @@
 #include "rpc/client_private.h"
 
 #include "base/clock.h"
+#include "rpc/handoff.h"
 #include "rpc/message.h"
 
 #include <assert.h>
@@ -17,6 +18,7 @@ enum { BULK_RESPONSE_BYTES = 32 << 10, BULK_HEAP_BYTES = 2 << 20 };
 
 static void begin(struct rpc_step *step, const grpc_op *ops, size_t count) {
     step->pending = true;
+    HANDOFF_GIVE(step);
     grpc_call_error refusal = grpc_call_start_batch(step->stream->call, ops, count, step, NULL);
     assert(refusal == GRPC_CALL_OK);
 }

@@ -1,10 +1,13 @@
+#include "base/log.h"
 #include "base/memory.h"
+#include "rpc/handoff.h"
 #include "rpc/server_private.h"
 
 #include <assert.h>
 #include <dlfcn.h>
 #include <grpc/grpc_posix.h>
 #include <grpc/grpc_security.h>
+#include <grpc/support/log.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -69,6 +72,7 @@ static void poll_queue(void *argument) {
         grpc_event event = grpc_completion_queue_next(s->queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
         if (event.type == GRPC_QUEUE_SHUTDOWN) return;
         struct rpc_op *op = event.tag;
+        HANDOFF_TAKE(op);
         op->ok = event.success;
         uv_mutex_lock(&s->lock);
         LL_PREPEND(s->completed, op);
@@ -130,6 +134,7 @@ static void arm(struct acceptor *a) {
     grpc_metadata_array_init(&next->metadata);
     grpc_call_details_init(&next->details);
     next->request = NULL;
+    HANDOFF_GIVE(&a->op);
     grpc_call_error result =
         a->method ? grpc_server_request_registered_call(grpc, a->registration, &next->call, &next->details.deadline,
                                                         &next->metadata, &next->request, queue, queue, &a->op)
@@ -274,9 +279,14 @@ static void stop_deadlock_detection(void) {
     }
 }
 
+static void log_for_grpc(gpr_log_func_args *line) {
+    log_warning("gRPC: %s", line->message);
+}
+
 int rpc_server_new(struct rpc_server **out, uv_loop_t *loop, const struct rpc_method *const *methods,
                    const struct rpc_gate *gate, void *context, dsec_error *err) {
     stop_deadlock_detection();
+    gpr_set_log_function(log_for_grpc);
     grpc_init();
     struct rpc_server *s = must_new(struct rpc_server);
     s->methods = methods;
@@ -348,6 +358,7 @@ void rpc_server_close(struct rpc_server *s) {
         struct endpoint *endpoint = &s->endpoints[i];
         endpoint->shutdown.done = on_shutdown;
         rpc_server_ref(s);
+        HANDOFF_GIVE(&endpoint->shutdown);
         grpc_server_shutdown_and_notify(endpoint->grpc, s->queue, &endpoint->shutdown);
         grpc_server_cancel_all_calls(endpoint->grpc);
     }

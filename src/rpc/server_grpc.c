@@ -1,5 +1,6 @@
 /* A client's call, carried by gRPC. */
 #include "base/clock.h"
+#include "rpc/handoff.h"
 #include "rpc/server_private.h"
 
 #include <assert.h>
@@ -24,6 +25,7 @@ static struct client_call *client_of(struct rpc_call *call) {
 
 static void start(struct client_call *c, const grpc_op *ops, size_t count, struct rpc_op *tag) {
     c->call.references++;
+    HANDOFF_GIVE(tag);
     grpc_call_error result = grpc_call_start_batch(c->grpc, ops, count, tag, NULL);
     assert(result == GRPC_CALL_OK);
 }
