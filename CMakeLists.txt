@@ -24,10 +24,8 @@ foreach(folder
     src/net src/netd src/guest src/devices src/cluster src/gossip src/iam src/jobs src/quota src/claims backends
     backends/container backends/fncall backends/vm backends/vm/qemu backends/vm/firecracker backends/microvm
     backends/fullvm src/node src/journal src/calls src/workflow src/docker src/front
-    src/gateway src/cli src/dsecd)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+    src/gateway src/cli src/dsecd deploy)
+  add_subdirectory(${folder})
 endforeach()
 
 if(DSEC_TESTS)

@@ -69,6 +69,11 @@ typedef struct dsec_usage {
     uint64_t cache_bytes, swapped_bytes;
 } dsec_usage;
 
+/* Where a create spent its time on its node, in order. docs/monitoring.md describes the phases. */
+typedef struct dsec_start_times {
+    uint64_t admission_us, images_us, queue_us, instance_us, agent_us, record_us;
+} dsec_start_times;
+
 /* What starts a full VM. The default is BIOS, unless the disk has an EFI system partition and no BIOS boot code. */
 typedef enum dsec_firmware { DSEC_FIRMWARE_DEFAULT = 0, DSEC_FIRMWARE_BIOS = 1, DSEC_FIRMWARE_UEFI = 2 } dsec_firmware;
 
@@ -138,7 +143,8 @@ typedef struct dsec_sandbox {
     const char *restored_from; /* the id that it had before it was stored, or "" */
     uint32_t create_flags;     /* that it was made with, but for DSEC_CREATE_WORKER */
     dsec_qos qos;
-    const dsec_usage *usage; /* from an inspect, or a list with DSEC_LIST_USAGE; otherwise NULL */
+    const dsec_usage *usage;             /* from an inspect, or a list with DSEC_LIST_USAGE; otherwise NULL */
+    const dsec_start_times *start_times; /* from an inspect or a wait, once it has run; otherwise NULL */
 } dsec_sandbox;
 
 typedef struct dsec_sandboxes {

@@ -30,8 +30,8 @@ file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_
 configure_file(dsec.pc.in dsec.pc @ONLY)
 write_basic_package_version_file(dsec-config-version.cmake COMPATIBILITY AnyNewerVersion)
 
-install(TARGETS dsec_sdk EXPORT dsec LIBRARY COMPONENT sdk)
-install(EXPORT dsec NAMESPACE dsec:: FILE dsec-config.cmake DESTINATION ${cmake_dir} COMPONENT sdk)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/dsec TYPE INCLUDE COMPONENT sdk)
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/dsec-config-version.cmake DESTINATION ${cmake_dir} COMPONENT sdk)
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/dsec.pc DESTINATION ${pc_dir} COMPONENT sdk)
+install(TARGETS dsec_sdk EXPORT dsec LIBRARY COMPONENT library NAMELINK_COMPONENT headers)
+install(EXPORT dsec NAMESPACE dsec:: FILE dsec-config.cmake DESTINATION ${cmake_dir} COMPONENT headers)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/dsec TYPE INCLUDE COMPONENT headers)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/dsec-config-version.cmake DESTINATION ${cmake_dir} COMPONENT headers)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/dsec.pc DESTINATION ${pc_dir} COMPONENT headers)

@@ -36,6 +36,14 @@ static const dsec_usage *convert_usage(struct arena *arena, const Dsec__V1__Usag
     return usage;
 }
 
+static const dsec_start_times *convert_start_times(struct arena *arena, const Dsec__V1__StartTimes *from) {
+    dsec_start_times *times = from ? arena_make(arena, dsec_start_times) : NULL;
+    if (times)
+        *times = (dsec_start_times){from->admission_us, from->images_us, from->queue_us,
+                                    from->instance_us,  from->agent_us,  from->record_us};
+    return times;
+}
+
 const void *convert_sandbox(struct arena *arena, const void *message) {
     static const Dsec__V1__SandboxSpec no_spec = DSEC__V1__SANDBOX_SPEC__INIT;
     static const Dsec__V1__Ending no_ending = DSEC__V1__ENDING__INIT;
@@ -101,6 +109,7 @@ const void *convert_sandbox(struct arena *arena, const void *message) {
         .is_worker = spec->job_worker,
         .qos = (dsec_qos)spec->qos,
         .usage = convert_usage(arena, from->usage),
+        .start_times = convert_start_times(arena, from->start_times),
         .create_flags = (spec->start_image_command ? DSEC_CREATE_START : 0) |
                         (spec->ignore_entrypoint ? DSEC_CREATE_NO_ENTRYPOINT : 0),
     };

@@ -1,4 +1,4 @@
-set(sources buffer.c clock.c error.c fd.c file.c frame.c job_name.c log.c memory.c path.c pattern.c process.c random.c remove.c room.c text.c tree_reader.c tree_writer.c)
+set(sources buffer.c clock.c error.c fd.c file.c frame.c job_name.c log.c memory.c path.c pattern.c process.c quantity.c random.c remove.c room.c text.c tree_reader.c tree_writer.c)
 dsec_library(dsec_base ${sources})
 
 dsec_library(dsec_base_bare ${sources})

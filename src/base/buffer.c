@@ -3,6 +3,8 @@
 #include "base/memory.h"
 
 #include <assert.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { FIRST_CAPACITY = 256 };
@@ -37,6 +39,17 @@ void buffer_append(struct buffer *b, const void *data, size_t size) {
 
 void buffer_append_text(struct buffer *b, const char *text) {
     buffer_append(b, text, strlen(text));
+}
+
+void buffer_printf(struct buffer *b, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    size_t length = (size_t)vsnprintf(NULL, 0, format, args);
+    va_end(args);
+    va_start(args, format);
+    vsnprintf((char *)buffer_reserve(b, length + 1), length + 1, format, args);
+    va_end(args);
+    buffer_commit(b, length);
 }
 
 void buffer_consume(struct buffer *b, size_t size) {

@@ -22,6 +22,7 @@ uint8_t *buffer_reserve(struct buffer *b, size_t size);
 void buffer_commit(struct buffer *b, size_t size);
 void buffer_append(struct buffer *b, const void *data, size_t size);
 void buffer_append_text(struct buffer *b, const char *text);
+void buffer_printf(struct buffer *b, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void buffer_consume(struct buffer *b, size_t size);
 /* Frees the memory and leaves an empty buffer. */
 void buffer_fini(struct buffer *b);

@@ -32,7 +32,8 @@ static char *next_line(char *out, int size, void *context) {
 
 static int on_value(void *context, const char *section, const char *name, const char *value) {
     struct reading *reading = context;
-    return reading->visit(reading->context, section, name, value, &reading->failure) == 0;
+    return reading->visit(reading->context, &(struct ini_entry){section, name, value, reading->line},
+                          &reading->failure) == 0;
 }
 
 int ini_text_read(const char *text, const char *origin, ini_visitor visit, void *context, dsec_error *err) {

@@ -5,7 +5,12 @@
 #include "base/error.h"
 
 /* The section is "" before the first. The value has lost a " ;" comment, but keeps its quotes and any " #" comment. */
-typedef int (*ini_visitor)(void *context, const char *section, const char *name, const char *value, dsec_error *err);
+struct ini_entry {
+    const char *section, *name, *value;
+    int line;
+};
+
+typedef int (*ini_visitor)(void *context, const struct ini_entry *entry, dsec_error *err);
 
 /* Blocks. The file is under 64 KiB, and a line that is no comment under 200 bytes. A mistake is -EINVAL, with its line.
  */

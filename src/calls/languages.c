@@ -149,8 +149,9 @@ static int check_word(const struct languages *table, const struct language *lang
 }
 
 /* A key replaces what an earlier file said, and adds to what this one has. */
-static int on_value(void *context, const char *section, const char *name, const char *value, dsec_error *err) {
+static int on_value(void *context, const struct ini_entry *line, dsec_error *err) {
     struct languages *table = context;
+    const char *section = line->section, *name = line->name, *value = line->value;
     if (!*section && strcmp(name, "version") != 0)
         return error_set(err, -EINVAL, "%s needs a [language] above it", name);
     if (!*section)

@@ -1,10 +1,10 @@
 # What needs no daemon, apart so that the unit tests can link it.
-dsec_library(dsec_cli_text allocate.c host_name.c port_list.c progress_text.c pull_list.c quantity.c shell_syntax.c
+dsec_library(dsec_cli_text allocate.c host_name.c port_list.c progress_text.c pull_list.c shell_syntax.c
              unicode.c)
-target_link_libraries(dsec_cli_text PRIVATE dsec_base)
+target_link_libraries(dsec_cli_text PUBLIC dsec_base)
 
 dsec_library(dsec_cli
-  arguments.c batch.c building.c call_files.c call_report.c certificates.c command_reader.c common_flags.c
+  arguments.c batch.c building.c call_files.c call_report.c certificates.c command_reader.c common_flags.c complete.c
   density_checks.c help.c host_checks.c inputs.c job_selection.c journal_parse.c journal_print.c limit_checks.c load.c
   logins.c outcome.c output.c program.c progress.c pulls.c records.c relay.c signals.c switching.c table.c terminal.c
   vm_checks.c)
@@ -29,5 +29,4 @@ foreach(program dsec dsec-docker)
     dsec_link_grpc_statically(${program})
   endif()
   target_link_libraries(${program} PRIVATE dsec_cli dsec_docker_model)
-  install(TARGETS ${program})
 endforeach()

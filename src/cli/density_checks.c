@@ -1,6 +1,6 @@
 #include "cli/density_checks.h"
 
-#include "cli/quantity.h"
+#include "base/quantity.h"
 
 #include <sys/prctl.h>
 #include <sys/sysinfo.h>

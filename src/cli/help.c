@@ -23,7 +23,7 @@ void help_overview(FILE *to, const struct verb *const *verbs, const char *group)
 
 static void print_flag(const struct flag *flag) {
     SCOPED char *spelling = allocate_text("--%s %s", flag->name, flag->value_name ? flag->value_name : "");
-    printf("  %-4s%-28s%s\n", flag->letter ? (char[]){'-', flag->letter, ',', '\0'} : "", spelling, flag->help);
+    printf("  %-4s%-26s  %s\n", flag->letter ? (char[]){'-', flag->letter, ',', '\0'} : "", spelling, flag->help);
 }
 
 void help_verb(const struct verb *verb) {

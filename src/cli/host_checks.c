@@ -1,7 +1,7 @@
 #include "cli/host_checks.h"
 
+#include "base/quantity.h"
 #include "cli/allocate.h"
-#include "cli/quantity.h"
 
 #include <errno.h>
 #include <libgen.h>

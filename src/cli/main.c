@@ -1,6 +1,7 @@
 #include "base/text.h"
 #include "cli/allocate.h"
 #include "cli/arguments.h"
+#include "cli/complete.h"
 #include "cli/help.h"
 #include "cli/output.h"
 #include "cli/program.h"
@@ -109,6 +110,8 @@ static int refuse_early_flag(char *const *words, bool lacks_value) {
 
 int main(int argc, char **argv) {
     program_begin("dsec");
+    if (argc > 1 && strcmp(argv[1], "--complete") == 0)
+        return program_flushed(complete(verbs, argv + 2), STATUS_FAILED);
     struct options given = {0};
     const char *group = "";
     for (char **word = argv + (argc > 0); *word; word++) {

@@ -82,6 +82,17 @@ static json_t *usage_record(const dsec_usage *usage) {
     return record;
 }
 
+static json_t *start_times_record(const dsec_start_times *times) {
+    json_t *record = json_object();
+    put_number(record, "admission_us", times->admission_us);
+    put_number(record, "images_us", times->images_us);
+    put_number(record, "queue_us", times->queue_us);
+    put_number(record, "instance_us", times->instance_us);
+    put_number(record, "agent_us", times->agent_us);
+    put_number(record, "record_us", times->record_us);
+    return record;
+}
+
 json_t *sandbox_record(const dsec_sandbox *sandbox) {
     json_t *record = json_object();
     put_text(record, "id", sandbox->id);
@@ -114,6 +125,7 @@ json_t *sandbox_record(const dsec_sandbox *sandbox) {
     put_number(record, "idle_ms", sandbox->idle_ms);
     put_text(record, "qos", dsec_qos_name(sandbox->qos));
     if (sandbox->usage) put(record, "usage", usage_record(sandbox->usage));
+    if (sandbox->start_times) put(record, "start_times", start_times_record(sandbox->start_times));
     put_text(record, "job", sandbox->job);
     put(record, "worker", json_boolean(sandbox->is_worker));
     put_number(record, "pause_after_idle_ms", sandbox->pause_after_idle_ms);

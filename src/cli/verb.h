@@ -1,8 +1,8 @@
 /* What a verb declares, and what it is given. */
 #pragma once
 
+#include "base/quantity.h"
 #include "cli/port_list.h"
-#include "cli/quantity.h"
 #include "cli/status.h"
 
 #include <dsec/dsec.h>

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "devices/choice.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <utlist.h>
 
@@ -17,11 +18,6 @@ struct device_grant {
     Dsec__Internal__HeldDevice *items[]; /* in the order of their names */
 };
 
-struct listener {
-    void (*notify)(void *context);
-    void *context;
-};
-
 struct devices {
     struct catalog catalog;
     struct use uses[UNITS_MAX];
@@ -30,9 +26,6 @@ struct devices {
     size_t kind_count;
     char offers_text[OFFERS_TEXT_MAX];
     struct device_grant *grants;
-    uv_timer_t timer;
-    struct listener *listeners;
-    size_t listener_count;
 };
 
 /* `kind` goes on with '='. */
@@ -80,34 +73,22 @@ static void count_offers(struct devices *d) {
         if (is_first[i]) offer_kind(d, units[i].kind);
 }
 
-struct devices *devices_open(uv_loop_t *loop, const char *cdi_dirs) {
+struct devices *devices_open(const char *cdi_dirs) {
     struct devices *d = must_new(struct devices);
     catalog_read(&d->catalog, cdi_dirs);
     count_offers(d);
     if (d->kind_count > 0) log_info("devices on offer: %s", d->offers_text);
-    uv_timer_init(loop, &d->timer);
-    d->timer.data = d;
     return d;
 }
 
-void devices_quiesce(struct devices *d) {
-    if (d) d->listener_count = 0;
-}
-
-static void on_closed(uv_handle_t *timer) {
-    struct devices *d = timer->data;
+void devices_close(struct devices *d) {
+    while (d->grants) devices_release(d, d->grants);
     for (size_t i = 0; i < d->kind_count; i++) {
         free(d->offered[i]);
         free(d->held[i]);
     }
     catalog_fini(&d->catalog);
-    free(d->listeners);
     free(d);
-}
-
-void devices_close(struct devices *d) {
-    while (d->grants) devices_release(d, d->grants);
-    uv_close((uv_handle_t *)&d->timer, on_closed);
 }
 
 const char *devices_offers(const struct devices *d) {
@@ -199,11 +180,6 @@ int devices_acquire(struct device_grant **out, struct devices *d, struct device_
     return 0;
 }
 
-static void tell_listeners(uv_timer_t *timer) {
-    const struct devices *d = timer->data;
-    for (size_t i = 0; i < d->listener_count; i++) d->listeners[i].notify(d->listeners[i].context);
-}
-
 void devices_release(struct devices *d, struct device_grant *take_grant) {
     if (!take_grant) return;
     count_use(d, take_grant, -1);
@@ -215,13 +191,6 @@ void devices_release(struct devices *d, struct device_grant *take_grant) {
     }
     free(take_grant->names);
     free(take_grant);
-    uv_timer_start(&d->timer, tell_listeners, 0, 0);
-}
-
-void devices_on_release(struct devices *d, void (*notify)(void *context), void *context) {
-    if (!d) return;
-    d->listeners = must_realloc(d->listeners, (d->listener_count + 1) * sizeof *d->listeners);
-    d->listeners[d->listener_count++] = (struct listener){notify, context};
 }
 
 Dsec__Internal__HeldDevice **device_grant_items(size_t *count, const struct device_grant *grant) {

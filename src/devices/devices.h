@@ -1,11 +1,10 @@
-/* The node's devices, and who holds them. Used on the loop, and no function calls back before it returns. */
+/* The node's devices, and who holds them. Used on the loop. */
 #pragma once
 
 #include "devices/wants.h"
 #include "jail/edits.h"
 
 #include <dsec/internal/record.pb-c.h>
-#include <uv.h>
 
 #define CDI_DIRS_DEFAULT "/etc/cdi,/var/run/cdi"
 
@@ -14,10 +13,8 @@ struct device_grant;
 
 /* Blocks while it reads the CDI files in the directories, which are separated by commas. It logs what is wrong with
  * any, and goes on without it. */
-struct devices *devices_open(uv_loop_t *loop, const char *cdi_dirs);
-/* No listener hears any more. */
-void devices_quiesce(struct devices *devices);
-/* Frees the grants that are left. The loop must run once more. */
+struct devices *devices_open(const char *cdi_dirs);
+/* Frees the grants that are left. */
 void devices_close(struct devices *devices);
 
 /* "KIND=COUNT,...", for other nodes. */
@@ -33,8 +30,6 @@ int devices_check_offered(const struct devices *devices, struct device_wants wan
 int devices_acquire(struct device_grant **out, struct devices *devices, struct device_wants wants, dsec_error *err);
 /* Only once no process of the holder is left. Accepts NULL. */
 void devices_release(struct devices *devices, struct device_grant *take_grant);
-/* One more listener, which hears soon after any release. It must last until devices_quiesce. */
-void devices_on_release(struct devices *devices, void (*notify)(void *context), void *context);
 
 /* For a record, and back. What is adopted is held whatever the node offers by now. NULL stands for none. */
 Dsec__Internal__HeldDevice **device_grant_items(size_t *count, const struct device_grant *grant);

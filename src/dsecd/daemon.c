@@ -8,6 +8,7 @@
 #include "dsecd/cluster.h"
 #include "dsecd/host.h"
 #include "dsecd/listeners.h"
+#include "dsecd/supervisor.h"
 #include "front/calls.h"
 #include "jobs/jobs.h"
 #include "journal/journal.h"
@@ -142,7 +143,10 @@ static int serve(struct daemon *daemon, dsec_error *err) {
     daemon->front.workflows = &daemon->workflows;
     open_calls(daemon);
     daemon->failure.code = open_doors(daemon, &daemon->failure);
-    if (daemon->failure.code) stop(daemon);
+    if (daemon->failure.code)
+        stop(daemon);
+    else
+        supervisor_report_ready();
     uv_run(loop, UV_RUN_DEFAULT);
     if (daemon->gateway.has_engine) unlink(daemon->options->docker_socket);
     gateway_fini(&daemon->gateway);
@@ -181,10 +185,9 @@ static int serve_with_node(bool *in_use, struct daemon *daemon, struct node_opti
 
 static int serve_with_devices(bool *in_use, struct daemon *daemon, struct node_options node, dsec_error *err) {
     const char *cdi_dirs = daemon->options->cdi_dirs;
-    node.devices = devices_open(daemon->front.loop, cdi_dirs ? cdi_dirs : CDI_DIRS_DEFAULT);
+    node.devices = devices_open(cdi_dirs ? cdi_dirs : CDI_DIRS_DEFAULT);
     int code = serve_with_node(in_use, daemon, node, err);
     devices_close(node.devices);
-    uv_run(daemon->front.loop, UV_RUN_NOWAIT);
     return code;
 }
 

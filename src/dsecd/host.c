@@ -48,6 +48,7 @@ int host_enter(dsec_error *err) {
      */
     mallopt(M_MMAP_THRESHOLD, 2 << 20);
     mallopt(M_TRIM_THRESHOLD, 8 << 20);
+    mallopt(M_ARENA_MAX, 3); /* each keeps that much, and there would be eight for each processor */
     return 0;
 }
 

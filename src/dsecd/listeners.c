@@ -17,7 +17,7 @@
 
 #define PEM_MAX MIB
 
-static int load_pem(char **out, const char *path, dsec_error *err) {
+int listeners_load_pem(char **out, const char *path, dsec_error *err) {
     if (!path) return 0;
     *out = must_realloc(NULL, PEM_MAX);
     if (file_read(*out, PEM_MAX, AT_FDCWD, path, err) < 0) return error_code(err);
@@ -47,7 +47,7 @@ static int listen_http(struct gateway *gateway, const struct options *options, c
 }
 
 /* Without a group, only the user gets access, since a primary group may be shared with others. */
-static int parse_owner(uid_t *uid, gid_t *gid, const char *text, dsec_error *err) {
+int listeners_parse_owner(uid_t *uid, gid_t *gid, const char *text, dsec_error *err) {
     AUTO_FREE char *copy = must_strdup(text ? text : "");
     char *group = copy;
     const char *user = strsep(&group, ":");
@@ -70,7 +70,7 @@ static int listen_unix(struct rpc_server *server, const struct options *options,
     static const char unready[] = SOCKET_NAME ".new";
     uid_t uid;
     gid_t gid;
-    if (parse_owner(&uid, &gid, options->socket_owner, err) < 0) return error_code(err);
+    if (listeners_parse_owner(&uid, &gid, options->socket_owner, err) < 0) return error_code(err);
     char address[64]; /* the directory's own path may be too long for an address */
     snprintf(address, sizeof address, "unix:/proc/self/fd/%d/%s", state->fd, unready);
     if (rpc_server_listen(server, &(struct rpc_listener){.address = address}, err) < 0)
@@ -89,9 +89,8 @@ static int listen_docker(struct gateway *gateway, const struct options *options,
     struct stat st;
     uid_t uid;
     gid_t gid;
-    if (parse_owner(&uid, &gid, options->socket_owner, err) < 0) return error_code(err);
-    if (*path != '/' || !text_copy(address.sun_path, sizeof address.sun_path, path))
-        return error_set(err, -EINVAL, "--docker-socket needs an absolute path of at most 107 bytes");
+    if (listeners_parse_owner(&uid, &gid, options->socket_owner, err) < 0) return error_code(err);
+    text_copy(address.sun_path, sizeof address.sun_path, path);
     AUTO_FD int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (lstat(path, &st) == 0 && S_ISSOCK(st.st_mode) &&
         connect(probe, (struct sockaddr *)&address, sizeof address) < 0 && errno == ECONNREFUSED)
@@ -108,7 +107,7 @@ int listeners_start(struct rpc_server *server, struct gateway *gateway, const st
                     const struct state_dir *state, dsec_error *err) {
     AUTO_FREE char *chain = NULL;
     AUTO_FREE char *key = NULL;
-    if (load_pem(&chain, options->tls_cert, err) < 0 || load_pem(&key, options->tls_key, err) < 0 ||
+    if (listeners_load_pem(&chain, options->tls_cert, err) < 0 || listeners_load_pem(&key, options->tls_key, err) < 0 ||
         (options->listen && listen_tcp(server, options, chain, key, err) < 0) ||
         (options->http && listen_http(gateway, options, chain, key, err) < 0) ||
         (options->docker_socket && listen_docker(gateway, options, err) < 0))

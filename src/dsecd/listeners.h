@@ -11,3 +11,7 @@
 /* The Unix socket comes last, so that once it answers, everything does. */
 int listeners_start(struct rpc_server *server, struct gateway *gateway, const struct options *options,
                     const struct state_dir *state, dsec_error *err);
+
+/* Does nothing without a path. The caller frees the text, even after a failure. */
+int listeners_load_pem(char **out, const char *path, dsec_error *err);
+int listeners_parse_owner(uid_t *uid, gid_t *gid, const char *text, dsec_error *err);

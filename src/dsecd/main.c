@@ -8,6 +8,8 @@
 #include "dsecd/daemon.h"
 #include "dsecd/host.h"
 #include "dsecd/pager_home.h"
+#include "dsecd/supervisor.h"
+#include "dsecd/vetting.h"
 #include "journal/journal.h"
 
 #include <unistd.h>
@@ -29,8 +31,7 @@ static int run_with_images(struct node_options *node, struct backend_host *host,
                                                    .auth_file = or_empty(options->registry_auth)},
                                     .pulls_on_create = options->pull_on_create && !options->cloud,
                                     .home = pager_home_in(cgroups)};
-    if (registry_options_check(&images.registries, err) < 0 ||
-        host_fit_cache(&images.cache_bytes, options->cache_bytes, state->fd, err) < 0 ||
+    if (host_fit_cache(&images.cache_bytes, options->cache_bytes, state->fd, err) < 0 ||
         images_open(&host->images, &images, err) < 0)
         return error_code(err);
     bool in_use = true; /* a node that fails to open may not have found all that is running */
@@ -50,6 +51,7 @@ static int run_worker(const struct state_dir *state, const struct options *optio
                                 .net = &net,
                                 .backends = backends,
                                 .keep_ended_ms = options->keep_ended_s * 1000,
+                                .disk_reserve_bytes = options->disk_reserve_bytes,
                                 .governor = {options->memory_budget_bytes,
                                              options->memory_reserve_bytes,
                                              {(uint32_t)options->max_memory_use, (uint32_t)options->max_memory_pressure,
@@ -97,6 +99,8 @@ static int run(const struct options *options, dsec_error *err) {
     bool has_sandboxes = options->purge || (!options->front_only && !options->move_records);
     bool in_cluster = options->cluster_key && !options->purge && !options->move_records;
     if (host_enter(err) < 0 || (has_sandboxes && host_enter_as_root(err) < 0)) return error_code(err);
+    /* Not for a purge, which must work when those files are gone. */
+    if (!options->purge && vet_settings(options, err) < 0) return error_code(err);
     bool needs_state = options->purge || (options->move_records && strcmp(options->move_records, "to-etcd") == 0);
     if (needs_state && access(options->state_dir, F_OK) < 0)
         return error_errno(err, "state directory %s", options->state_dir);
@@ -111,6 +115,16 @@ static int run(const struct options *options, dsec_error *err) {
     return code;
 }
 
+static int check_config(const struct options *options) {
+    dsec_error err;
+    if (vet_settings(options, &err) < 0) {
+        fprintf(stderr, "dsecd: %s\n", err.message);
+        return 2;
+    }
+    printf("%s: the settings are valid\n", options->config ? options->config : "dsecd");
+    return 0;
+}
+
 int main(int argc, char **argv) {
     __attribute__((cleanup(options_fini))) struct options options;
     dsec_error err;
@@ -118,10 +132,15 @@ int main(int argc, char **argv) {
         fprintf(stderr, "dsecd: %s\nTry `dsecd --help`.\n", err.message);
         return 2;
     }
+    supervisor_init();
+    log_set_level((enum log_level)options.log_level);
+    setenv(LOG_FORMAT_VARIABLE, options.log_format ? "json" : "text", 1);
     if (options.help) {
         options_print_help(stdout);
     } else if (options.version) {
         puts("dsecd " DSEC_VERSION);
+    } else if (options.check_config) {
+        return check_config(&options);
     } else if (run(&options, &err) < 0) {
         log_error("%s", err.message);
         return 1;

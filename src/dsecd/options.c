@@ -1,10 +1,12 @@
 #include "dsecd/options.h"
 
 #include "base/ini_file.h"
+#include "base/log.h"
 #include "base/memory.h"
+#include "base/quantity.h"
 #include "base/text.h"
 
-#include <ctype.h>
+#include <assert.h>
 #include <inttypes.h>
 #include <pwd.h>
 #include <string.h>
@@ -12,7 +14,7 @@
 
 /* A LIST grows when it is repeated. A MODE is a switch that the file can set too, as on or off. A CHOICE is the
  * place of its value among the words of `value_name`. */
-enum kind { TEXT, LIST, NUMBER, SIZE, ON_OFF, MODE, SWITCH, CHOICE };
+enum kind { TEXT, LIST, NUMBER, PERCENT, SECONDS, SIZE, ON_OFF, MODE, SWITCH, CHOICE };
 
 static const struct setting {
     const char *name, *value_name;
@@ -24,7 +26,8 @@ static const struct setting {
     {"state-dir", "DIR", TEXT, offsetof(struct options, state_dir), "images, sandboxes and dsecd.sock (/var/lib/dsec)"},
     {"socket-owner", "USER[:GROUP]", TEXT, offsetof(struct options, socket_owner), "who may use dsecd.sock (root)"},
     {"listen", "HOST:PORT", TEXT, offsetof(struct options, listen), "also serve TCP, to holders of DIR/admin.token"},
-    {"http", "HOST:PORT", TEXT, offsetof(struct options, http), "also serve HTTP, for POST /run_code and E2B"},
+    {"http", "HOST:PORT", TEXT, offsetof(struct options, http),
+     "also serve HTTP: /dashboard, /metrics, /run_code and E2B"},
     {"docker-socket", "PATH", TEXT, offsetof(struct options, docker_socket),
      "also serve a part of Docker's Engine API, to those who may use dsecd.sock"},
     {"run-code-image", "NAME", TEXT, offsetof(struct options, run_code_image), "the image that /run_code uses"},
@@ -38,33 +41,35 @@ static const struct setting {
      "for all sandboxes together (all but the reserve)", 64 * MIB, UINT64_C(1024) << 40},
     {"memory-reserve", "SIZE", SIZE, offsetof(struct options, memory_reserve_bytes),
      "kept free for the daemon and the rest of the machine (a twentieth, at least 256M)", MIB, UINT64_C(1024) << 40},
-    {"max-memory-use", "PERCENT", NUMBER, offsetof(struct options, max_memory_use),
+    {"max-memory-use", "PERCENT", PERCENT, offsetof(struct options, max_memory_use),
      "refuse creates once this much of the budget is in use (85)", 1, 100},
-    {"max-memory-pressure", "PERCENT", NUMBER, offsetof(struct options, max_memory_pressure),
+    {"max-memory-pressure", "PERCENT", PERCENT, offsetof(struct options, max_memory_pressure),
      "or once sandboxes stall for memory for this much of the time (20)", 0, 100},
-    {"max-cpu-pressure", "PERCENT", NUMBER, offsetof(struct options, max_cpu_pressure),
+    {"max-cpu-pressure", "PERCENT", PERCENT, offsetof(struct options, max_cpu_pressure),
      "or wait for processors (100, which is never)", 0, 100},
     {"memory-control", "on|off", ON_OFF, offsetof(struct options, memory_control),
      "refuse, reclaim, freeze and evict as memory runs short (on)"},
     {"cpu-control", "on|off", ON_OFF, offsetof(struct options, cpu_control),
      "put the latency class first, and give projects equal shares (on)"},
-    {"keep-ended", "SECONDS", NUMBER, offsetof(struct options, keep_ended_s),
-     "how long an ended sandbox can be inspected (3600)", 0, 30 * 24 * 3600},
+    {"disk-reserve", "SIZE", SIZE, offsetof(struct options, disk_reserve_bytes),
+     "refuse creates once less of DIR's disk is free (a tenth, at most 2G)", 0, UINT64_C(1024) << 40},
+    {"keep-ended", "DURATION", SECONDS, offsetof(struct options, keep_ended_s),
+     "how long an ended sandbox can be inspected (1h)", 0, 30 * 24 * 3600},
     {"journal-space", "SIZE", SIZE, offsetof(struct options, journals_bytes),
      "disk for all sandboxes' journals; 0 keeps none, and refuses keys (8G)", 0, UINT64_C(1024) << 40},
     {"journal-size", "SIZE", SIZE, offsetof(struct options, journal_bytes), "of one sandbox's journal (256M)", MIB,
      UINT64_C(1) << 40},
-    {"keep-journals", "SECONDS", NUMBER, offsetof(struct options, keep_journals_s),
-     "how long a journal lasts after its sandbox has ended (86400)", 0, 30 * 24 * 3600},
+    {"keep-journals", "DURATION", SECONDS, offsetof(struct options, keep_journals_s),
+     "how long a journal lasts after its sandbox has ended (1d)", 0, 30 * 24 * 3600},
     {"store", "URL", TEXT, offsetof(struct options, store),
      "where images are: dir:PATH, 3fs:PATH or s3://BUCKET/PREFIX (in DIR)"},
     {"cache-size", "SIZE", SIZE, offsetof(struct options, cache_bytes),
      "of the disk cache for --store, as in 500M or 2T (a quarter of the disk, at most 256G)", CACHE_BYTES_MIN,
      UINT64_C(1024) << 40},
-    {"store-patience", "SECONDS", NUMBER, offsetof(struct options, store_patience_s),
-     "how long to wait for a store that is failing (60)", 1, 24 * 3600},
-    {"keep-mounted", "SECONDS", NUMBER, offsetof(struct options, keep_mounted_s),
-     "how long an unused layer stays mounted (300)", 0, 30 * 24 * 3600},
+    {"store-patience", "DURATION", SECONDS, offsetof(struct options, store_patience_s),
+     "how long to wait for a store that is failing (1m)", 1, 24 * 3600},
+    {"keep-mounted", "DURATION", SECONDS, offsetof(struct options, keep_mounted_s),
+     "how long an unused layer stays mounted (5m)", 0, 30 * 24 * 3600},
     {"registry-mirror", "LIST", TEXT, offsetof(struct options, registry_mirrors),
      "[REGISTRY=]URL,... to try first; REGISTRY is Docker Hub unless given"},
     {"insecure-registry", "LIST", TEXT, offsetof(struct options, insecure_registries),
@@ -80,8 +85,8 @@ static const struct setting {
      "how many calls may want a processor at once (the daemon's processors)", 1, 4096},
     {"max-workers", "N", NUMBER, offsetof(struct options, max_workers),
      "warm workers for calls, of all projects together (as processors and memory allow)", 1, 16384},
-    {"keep-workers", "SECONDS", NUMBER, offsetof(struct options, keep_workers_s), "how long an idle worker stays (60)",
-     0, 24 * 3600},
+    {"keep-workers", "DURATION", SECONDS, offsetof(struct options, keep_workers_s),
+     "how long an idle worker stays (1m)", 0, 24 * 3600},
     {"net-range", "CIDR", TEXT, offsetof(struct options, net_range),
      "where sandboxes' addresses come from (198.19.0.0/16)"},
     {"resolvers", "ADDRESS[:PORT],...", LIST, offsetof(struct options, resolvers),
@@ -113,15 +118,20 @@ static const struct setting {
     {"front-only", "", MODE, offsetof(struct options, front_only), "serve the cluster's clients, and run no sandboxes"},
     {"node-labels", "K=V,...", LIST, offsetof(struct options, node_labels), "what a create's constraints can ask for"},
     {"cloud", "", MODE, offsetof(struct options, cloud), "take only the overflow, of images in this node's --store"},
-    {"cloud-above", "PERCENT", NUMBER, offsetof(struct options, cloud_above_percent),
+    {"cloud-above", "PERCENT", PERCENT, offsetof(struct options, cloud_above_percent),
      "how full the other nodes are before cloud ones are used (80)", 0, 100},
-    {"fence-after", "SECONDS", NUMBER, offsetof(struct options, fence_after_s),
-     "how long a node may be silent before its sandboxes are lost (300)", 1, 7 * 24 * 3600},
+    {"fence-after", "DURATION", SECONDS, offsetof(struct options, fence_after_s),
+     "how long a node may be silent before its sandboxes are lost (5m)", 1, 7 * 24 * 3600},
     {"etcd", "URL,...", LIST, offsetof(struct options, etcd), "keep projects, tokens and quotas there (in DIR)"},
     {"etcd-ca", "FILE", TEXT, offsetof(struct options, etcd_ca), "PEM certificates that vouch for etcd (the system's)"},
     {"etcd-cert", "FILE", TEXT, offsetof(struct options, etcd_cert), "PEM certificate to show etcd"},
     {"etcd-key", "FILE", TEXT, offsetof(struct options, etcd_key), "its PEM private key"},
+    {"log-format", "text|json", CHOICE, offsetof(struct options, log_format), "of the lines on stderr (text)"},
+    {"log-level", "debug|info|warning|error", CHOICE, offsetof(struct options, log_level),
+     "the least that is logged; debug adds each sandbox's start and end (info)"},
     {"config", "FILE", TEXT, offsetof(struct options, config), "read the settings above from NAME = VALUE lines"},
+    {"check-config", "", SWITCH, offsetof(struct options, check_config),
+     "check the settings and the files that they name, and exit (of " CONFIG_OF_SERVICE " if none is given)"},
     {"purge", "", SWITCH, offsetof(struct options, purge),
      "end a stopped daemon's sandboxes and clean up; keeps images"},
     {"move-records", "WAY", TEXT, offsetof(struct options, move_records),
@@ -130,12 +140,14 @@ static const struct setting {
     {"help", "", SWITCH, offsetof(struct options, help), "print this"},
 };
 
+static_assert(COUNT_OF(settings) <= SETTINGS_MAX, "each needs a place for its line");
+
 void options_print_help(FILE *to) {
     fputs("Usage: dsecd [flags]\n\nRuns sandboxes on this machine. It needs root, and stays in the foreground.\n"
           "SIGTERM stops the daemon and leaves its sandboxes running for the next one.\n\n",
           to);
     for (const struct setting *s = settings; s < settings + COUNT_OF(settings); s++)
-        fprintf(to, "  --%s %-*s %s\n", s->name, 29 - (int)strlen(s->name), s->value_name, s->help);
+        fprintf(to, "  --%s %-*s  %s\n", s->name, 28 - (int)strlen(s->name), s->value_name, s->help);
 }
 
 static int find_setting(const struct setting **out, const char *name, size_t length, dsec_error *err) {
@@ -144,18 +156,31 @@ static int find_setting(const struct setting **out, const char *name, size_t len
     return error_set(err, -EINVAL, "unknown option --%.*s", (int)length, name);
 }
 
-/* Digits, then perhaps K, M, G or T, which are powers of 1024 however they are written: 2g, 2GB and 2GiB are one size.
- */
-static bool parse_size(uint64_t *out, const char *text, uint64_t max) {
-    static const char units[] = "KMGT";
+static bool parse_amount(uint64_t *out, quantity_parser *parse, const char *text, uint64_t min, uint64_t max) {
+    *out = 0;
+    const char *fault = parse(out, text, max);
+    return (!fault || fault == quantity_is_zero) && *out >= min;
+}
+
+static bool parse_seconds(uint64_t *out, const char *text, const struct setting *s) {
+    uint64_t ms;
+    if (!parse_amount(&ms, parse_duration, text, s->min * 1000, s->max * 1000) || ms % 1000) return false;
+    *out = ms / 1000;
+    return true;
+}
+
+static bool parse_number(uint64_t *out, const char *text, const struct setting *s) {
     size_t length = strspn(text, "0123456789");
     AUTO_FREE char *digits = must_copy(text, length);
-    const char *rest = text + length, *unit = *rest ? strchr(units, toupper((unsigned char)*rest)) : NULL;
-    unsigned shift = unit ? 10 * (unsigned)(unit - units + 1) : 0;
-    if (unit) rest += strcasecmp(rest + 1, "iB") == 0 ? 2 : 1;
-    if ((*rest && strcasecmp(rest, "B") != 0) || !text_to_number(out, digits, max >> shift)) return false;
-    *out <<= shift;
-    return true;
+    bool has_sign = s->kind == PERCENT && strcmp(text + length + (text[length] == ' '), "%") == 0;
+    return (has_sign || !text[length]) && text_to_number(out, digits, s->max) && *out >= s->min;
+}
+
+static bool parse_switch(bool *out, const char *text) {
+    static const char *const words[] = {"off", "on", "no", "yes", "false", "true", "0", "1"};
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (strcasecmp(text, words[i]) == 0) return *out = i % 2, true;
+    return false;
 }
 
 static bool parse_choice(uint64_t *out, const char *text, const char *words) {
@@ -191,18 +216,23 @@ static int assign(struct options *options, const struct setting *s, const char *
         AUTO_FREE char *earlier = *(char **)field;
         *(char **)field = earlier ? join(earlier, ",", value) : must_strdup(value);
     } else if (s->kind == ON_OFF || s->kind == MODE) {
-        *(bool *)field = strcmp(value, "on") == 0;
-        if (!*(bool *)field && strcmp(value, "off") != 0)
+        if (!parse_switch(field, value))
             return error_set(err, -EINVAL, "--%s: \"%.100s\" is neither on nor off", s->name, value);
     } else if (s->kind == CHOICE) {
         if (!parse_choice(field, value, s->value_name))
             return error_set(err, -EINVAL, "--%s: \"%.100s\" is not one of %s", s->name, value, s->value_name);
     } else if (s->kind == SIZE) {
-        if (!parse_size(field, value, s->max) || *(uint64_t *)field < s->min)
+        if (!parse_amount(field, parse_size, value, s->min, s->max))
             return error_set(err, -EINVAL,
-                             "--%s: \"%.100s\" is not a whole number of K, M, G or T from %" PRIu64 "M to %" PRIu64 "T",
+                             "--%s: \"%.100s\" is not a size, such as 512M or 1.5G, from %" PRIu64 "M to %" PRIu64 "T",
                              s->name, value, s->min >> 20, s->max >> 40);
-    } else if (!text_to_number(field, value, s->max) || *(uint64_t *)field < s->min) {
+    } else if (s->kind == SECONDS) {
+        if (!parse_seconds(field, value, s))
+            return error_set(err, -EINVAL,
+                             "--%s: \"%.100s\" is not a duration in whole seconds, such as 90s or 1h30m, from %" PRIu64
+                             "s to %s",
+                             s->name, value, s->min, format_duration(s->max * 1000).text);
+    } else if (!parse_number(field, value, s)) {
         return error_set(err, -EINVAL, "--%s: \"%.100s\" is not a whole number from %" PRIu64 " to %" PRIu64, s->name,
                          value, s->min, s->max);
     }
@@ -212,6 +242,11 @@ static int assign(struct options *options, const struct setting *s, const char *
 static int read_flags(struct options *options, int argc, char *const *argv, dsec_error *err) {
     for (int i = 1; i < argc; i++) {
         const char *word = strcmp(argv[i], "-h") == 0 ? "--help" : argv[i];
+        if (*word != '-' && strcmp(argv[i - 1], "--check-config") == 0) {
+            free(options->config);
+            options->config = must_strdup(word);
+            continue;
+        }
         if (strncmp(word, "--", 2) != 0) return error_set(err, -EINVAL, "unexpected argument \"%.100s\"", word);
         size_t length = strcspn(word += 2, "=");
         const struct setting *s;
@@ -219,6 +254,7 @@ static int read_flags(struct options *options, int argc, char *const *argv, dsec
         bool value_follows = *s->value_name && i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0;
         const char *value = word[length] ? word + length + 1 : value_follows ? argv[++i] : NULL;
         if (assign(options, s, value, err) < 0) return error_code(err);
+        options->lines[s - settings] = 0;
     }
     return 0;
 }
@@ -236,16 +272,30 @@ static char *bare_value(const char *value) {
     return must_copy(value, length);
 }
 
-static int on_config_value(void *options, const char *section, const char *name, const char *value, dsec_error *err) {
+static int on_config_value(void *context, const struct ini_entry *entry, dsec_error *err) {
+    struct options *options = context;
     const struct setting *s;
-    if (*section && strcmp(section, "dsecd") != 0) return error_set(err, -EINVAL, "unknown section [%s]", section);
+    const char *name = entry->name;
+    if (*entry->section && strcmp(entry->section, "dsecd") != 0)
+        return error_set(err, -EINVAL, "unknown section [%s]", entry->section);
     if (find_setting(&s, name, strlen(name), err) < 0) return error_code(err);
     if (s->kind == SWITCH || s->offset == offsetof(struct options, config) ||
         s->offset == offsetof(struct options, move_records))
         return error_set(err, -EINVAL, "%s can only be a flag", name);
-    AUTO_FREE char *bare = bare_value(value);
+    AUTO_FREE char *bare = bare_value(entry->value);
     if (!bare) return error_set(err, -EINVAL, "%s has unmatched quotes; \" ;\" starts a comment even in them", name);
+    options->lines[s - settings] = entry->line;
     return assign(options, s, bare, err);
+}
+
+int options_blame(const struct options *options, const char *name, dsec_error *err) {
+    const struct setting *s;
+    int found = find_setting(&s, name, strlen(name), NULL);
+    assert(found == 0);
+    if (!text_starts_with(err->message, "--")) error_prefix(err, "--%s", name);
+    int line = options->lines[s - settings];
+    if (line) error_prefix(err, "%s, line %d", options->config, line);
+    return error_code(err);
 }
 
 /* A list in the flags replaces the file's, instead of adding to it. */
@@ -301,8 +351,11 @@ int options_parse(struct options *out, int argc, char *const *argv, dsec_error *
                             .keep_workers_s = 60,
                             .cloud_above_percent = 80,
                             .fence_after_s = 300,
+                            .disk_reserve_bytes = UINT64_MAX,
+                            .log_level = LOG_LEVEL_INFO,
                             .pull_on_create = true};
     if (read_flags(out, argc, argv, err) < 0) return error_code(err);
+    if (out->check_config && argc == 2) out->config = must_strdup(CONFIG_OF_SERVICE);
     if (out->config && read_config_under_flags(out, argc, argv, err) < 0) return error_code(err);
     if (!out->registry_auth) out->registry_auth = default_registry_auth();
     if (make_absolute(&out->store, "dir:", err) < 0 || make_absolute(&out->store, "3fs:", err) < 0 ||

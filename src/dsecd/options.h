@@ -9,6 +9,8 @@
 #include <stdio.h>
 
 #define SPARES_DERIVED UINT64_MAX
+#define CONFIG_OF_SERVICE "/etc/dsec/dsecd.conf"
+#define SETTINGS_MAX 96
 #define CACHE_BYTES_MIN (UINT64_C(4) << 20)
 
 struct options {
@@ -19,6 +21,7 @@ struct options {
     uint64_t memory_budget_bytes, memory_reserve_bytes;                    /* 0 to derive them */
     uint64_t max_memory_use, max_memory_pressure, max_cpu_pressure;
     bool memory_control, cpu_control;
+    uint64_t disk_reserve_bytes; /* UINT64_MAX to derive it */
     uint64_t keep_ended_s;
     uint64_t journals_bytes, journal_bytes, keep_journals_s;
     char *store, *registry_mirrors, *insecure_registries; /* NULL where not given; a store's path is absolute */
@@ -38,7 +41,9 @@ struct options {
     char *etcd, *etcd_ca, *etcd_cert, *etcd_key, *move_records;
     uint64_t cloud_above_percent, fence_after_s;
     bool front_only, cloud;
-    bool purge, help, version;
+    uint64_t log_format, log_level;
+    bool check_config, purge, help, version;
+    int lines[SETTINGS_MAX]; /* where the file set each, or 0 */
 };
 
 static inline const char *or_empty(const char *setting) {
@@ -49,6 +54,8 @@ static inline const char *or_empty(const char *setting) {
 int options_parse(struct options *out, int argc, char *const *argv, dsec_error *err);
 /* Whether the settings are well-formed and go together. options_parse ends with this. */
 int options_check(const struct options *options, dsec_error *err);
+/* Adds to a failure the setting that caused it, and its line if it came from the file. Returns the code. */
+int options_blame(const struct options *options, const char *name, dsec_error *err);
 /* It borrows from the options. */
 struct vm_settings options_vm(const struct options *options);
 void options_fini(struct options *options);

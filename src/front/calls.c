@@ -87,3 +87,7 @@ uint32_t calls_read_steps(uint32_t *processors, const struct calls *calls) {
     *processors = load.processors;
     return load.running + load.waiting;
 }
+
+struct pools_load calls_read_load(const struct calls *calls) {
+    return pools_read_load(calls->parts.pools);
+}

@@ -39,6 +39,9 @@ void calls_quiesce(struct calls *calls);
 /* Once the loop has run dry. */
 void calls_free(struct calls *calls);
 
+/* Only for a daemon that runs sandboxes. */
+struct pools_load calls_read_load(const struct calls *calls);
+
 /* After any change of a member or of its link. */
 void calls_update_member(struct calls *calls, const struct member *member, bool is_linked);
 void calls_forget_member(struct calls *calls, node_id node);

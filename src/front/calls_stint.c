@@ -17,6 +17,8 @@ Dsec__V1__SandboxSpec task_as_demand(const Dsec__V1__Task *task) {
 static void on_task_response(void *owner, Dsec__V1__CallResponse *response) {
     struct job *job = owner;
     if (response->last) job->task = NULL;
+    if (response->outcome_case == DSEC__V1__CALL_RESPONSE__OUTCOME_RAN)
+        node_count_step(job->batch->calls->front->node, response->ran->result);
     job_on_response(job, response);
 }
 

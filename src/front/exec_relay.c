@@ -84,6 +84,7 @@ static int on_request(struct relay *relay, const void *message, dsec_error *err)
 static void conclude(struct exec_relay *exec, Dsec__V1__ExecResult *result) {
     struct exec_sequel *sequel = exec->sequel;
     exec->sequel = NULL;
+    sandbox_count_exec(exec->relay.sandbox, result);
     if (sequel)
         sequel->take_over(sequel, &exec->answer, result);
     else

@@ -4,6 +4,8 @@
 #include "base/node_id.h"
 #include "rpc/server.h"
 
+#include <dsec/v1/nodes.pb-c.h>
+
 struct creation;
 
 /* The context of every method. */
@@ -35,6 +37,10 @@ extern const struct rpc_gate front_gate;
 
 /* Calls back once: before it returns, unless this node's copy of the records must catch up first. */
 void front_identify(struct front *front, const struct rpc_credentials *credentials, caller_callback done, void *owner);
+
+/* Calls back before it returns, with this daemon's own entry of Nodes.List. */
+void front_describe_self(const struct front *front,
+                         void (*use)(void *owner, const struct front *front, const Dsec__V1__Node *node), void *owner);
 
 extern const struct rpc_method front_create_methods[], front_start_methods[], front_claim_methods[],
     front_sandbox_methods[], front_exec_stream_methods[], front_exec_control_methods[], front_transfer_methods[],

@@ -1,4 +1,5 @@
 /* The Nodes service. */
+#include "base/clock.h"
 #include "base/memory.h"
 #include "front/errand.h"
 #include "front/move_handlers.h"
@@ -61,6 +62,10 @@ static void add_image_traffic(struct description *d, struct images *images) {
     d->images.touched_bytes = stats.pager.touched_bytes;
     d->images.cache_written_bytes = stats.pager.cache_written_bytes;
     d->images.cache_bytes = stats.pager.cache_bytes;
+    d->images.cache_hits = stats.pager.cache_hits;
+    d->images.cache_misses = stats.pager.cache_misses;
+    d->images.waited_ms = stats.pager.waited_ns / NS_PER_MS;
+    d->images.failing_ms = stats.pager.failing_ns / NS_PER_MS;
     d->images.mounted_layers = stats.mounted_layers;
     d->message.images = &d->images;
 }
@@ -88,6 +93,14 @@ static void describe_self(struct description *d, const struct front *front) {
         describe_member(d, gossip_self(front->gossip));
     }
     if (front->gossip) add_gossip_traffic(d, front->gossip);
+}
+
+void front_describe_self(const struct front *front,
+                         void (*use)(void *owner, const struct front *front, const Dsec__V1__Node *node), void *owner) {
+    struct description self;
+    describe_self(&self, front);
+    use(owner, front, &self.message);
+    description_fini(&self);
 }
 
 static void reply_with_list(struct rpc_call *call, Dsec__V1__Node **nodes, size_t count) {

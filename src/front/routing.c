@@ -13,7 +13,8 @@
 
 enum { INSPECT_TIMEOUT_MS = 5000 };
 
-#define LOST_DETAIL "its node was given up by the cluster"
+#define FENCED_DETAIL "its node was given up by the cluster"
+#define RESTARTED_DETAIL "the machine was restarted"
 
 static int no_such_sandbox(const char *id, dsec_error *err) {
     return error_set(err, -ESRCH, "no such sandbox: \"%.100s\"", id);
@@ -57,14 +58,15 @@ static void describe_absent(struct rpc_call *call, const char *id, node_id node,
     rpc_reply(call, &view);
 }
 
-static void answer_as_lost(struct rpc_call *call, const struct rpc_method *method, const void *request, node_id node) {
+static void answer_as_lost(struct rpc_call *call, const struct rpc_method *method, const void *request, node_id node,
+                           char *detail) {
     const char *id = method->sandbox_of(request);
     Dsec__V1__Ending ending = DSEC__V1__ENDING__INIT;
     ending.cause = DSEC__V1__SANDBOX_CAUSE__SANDBOX_CAUSE_NODE_LOST;
     ending.blame = DSEC__V1__BLAME__BLAME_PLATFORM;
-    ending.detail = LOST_DETAIL;
+    ending.detail = detail;
     dsec_error err;
-    error_describe(&err, -ESHUTDOWN, "sandbox %s has ended: node_lost: " LOST_DETAIL, id);
+    error_describe(&err, -ESHUTDOWN, "sandbox %s has ended: node_lost: %s", id, detail);
     if (describes_sandbox(method))
         describe_absent(call, id, node, &ending);
     else if (method->request == &dsec__v1__exec_request__descriptor)
@@ -152,7 +154,7 @@ static void step_search(struct errand *errand) {
         on_unreachable(search);
         break;
     case STANDING_FENCED:
-        answer_as_lost(errand->call, search->method, errand->request, search->node);
+        answer_as_lost(errand->call, search->method, errand->request, search->node, FENCED_DETAIL);
         errand_free(errand);
         break;
     case STANDING_EMPTY:
@@ -203,7 +205,9 @@ static void serve_sandbox(struct rpc_call *call, const struct rpc_method *method
     if (node != front->self && !rpc_is_from_peer(call))
         serve_elsewhere(call, method, request, front, node);
     else if (names_node && node == front->self && standing_of(front, node) == STANDING_FENCED)
-        answer_as_lost(call, method, request, node);
+        answer_as_lost(call, method, request, node, FENCED_DETAIL);
+    else if (!method->outlasts_sandbox && front->node && node_may_have_lost(front->node, id))
+        answer_as_lost(call, method, request, front->self, RESTARTED_DETAIL);
     else if (!serves_forgotten(method, front, id) && routing_find(&sandbox, call, front, id, &err) < 0)
         rpc_finish(call, &err);
     else

@@ -1,8 +1,10 @@
 #include "gateway/gateway.h"
 
 #include "base/memory.h"
+#include "gateway/dashboard/dashboard.h"
 #include "gateway/e2b/e2b.h"
 #include "gateway/engine/engine.h"
+#include "gateway/metrics.h"
 #include "gateway/run_code.h"
 
 #include <sys/param.h>
@@ -26,6 +28,7 @@ static void ping(struct http_request *request, void *gateway) {
 
 static const struct http_route routes[] = {
     {"POST", "/run_code", run_code_handle, HTTP_BEARER_OR_URL, RIGHT_CREATE | RIGHT_EXEC, 64 * MIB},
+    {"GET", "/metrics", metrics_handle, HTTP_BEARER, RIGHT_READ},
     {"GET", "/v1/ping", ping, HTTP_OPEN},
     {0},
 };
@@ -34,13 +37,19 @@ static void identify(void *gateway, const char *token, caller_callback done, voi
     front_identify(((struct gateway *)gateway)->front, &(struct rpc_credentials){token, ""}, done, owner);
 }
 
-static bool is_for_e2b(void *gateway, const struct http_request *request, const char *path) {
-    (void)gateway;
-    return e2b_route(request, NULL, path);
+/* E2B's come first: on a sandbox's own host name, every path is that sandbox's. */
+static const struct route *find_route(const struct http_request *request, const char *method, const char *path) {
+    const struct route *route = e2b_route(request, method, path);
+    return route ? route : dashboard_route(method, path);
 }
 
-static void handle_e2b(struct http_request *request, const char *method, const char *path, void *gateway) {
-    exchange_start(gateway, request, e2b_route(request, method, path), method, path);
+static bool is_exchange(void *gateway, const struct http_request *request, const char *path) {
+    (void)gateway;
+    return find_route(request, NULL, path);
+}
+
+static void handle_exchange(struct http_request *request, const char *method, const char *path, void *gateway) {
+    exchange_start(gateway, request, find_route(request, method, path), method, path);
 }
 
 static bool is_for_engine(void *gateway, const struct http_request *request, const char *path) {
@@ -67,8 +76,8 @@ static struct http_limits limits_with(rlim_t divisor) {
 
 int gateway_start(struct gateway *gateway, int take_listener, const char *tls_chain_pem, const char *tls_key_pem,
                   dsec_error *err) {
-    struct http_options options = {routes,        identify,    gateway,    limits_with(8),
-                                   tls_chain_pem, tls_key_pem, is_for_e2b, handle_e2b};
+    struct http_options options = {routes,        identify,    gateway,     limits_with(8),
+                                   tls_chain_pem, tls_key_pem, is_exchange, handle_exchange};
     gateway->has_tls = tls_chain_pem;
     gateway->e2b = e2b_new(gateway->secret);
     return http_server_new(&gateway->server, gateway->front->loop, take_listener, &options, err);

@@ -9,4 +9,3 @@ set_target_properties(dsec-agent PROPERTIES DSEC_BARE ON)
 target_link_libraries(dsec-agent PRIVATE dsec_agent dsec_edits_bare dsec_guest_layers dsec_sentry)
 # Stripped of debugging information, which every microVM would hold in its memory.
 target_link_options(dsec-agent PRIVATE -static -Wl,--strip-debug)
-install(TARGETS dsec-agent)

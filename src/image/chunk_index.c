@@ -120,6 +120,16 @@ int chunk_index_publish(struct repository *r, const struct pack_id *pack, const 
     return 0;
 }
 
+size_t chunk_index_parse(const struct chunk **out, const uint8_t *data, size_t size) {
+    size_t heading = strlen(HEADING);
+    uint8_t digest[DIGEST_BYTES];
+    if (size < heading + DIGEST_BYTES || memcmp(data, HEADING, heading) != 0) return 0;
+    digest_raw(digest, data, size -= DIGEST_BYTES);
+    if (memcmp(digest, data + size, DIGEST_BYTES) != 0) return 0;
+    *out = (const struct chunk *)(data + heading);
+    return (size - heading) / sizeof(struct chunk);
+}
+
 struct learning {
     struct repository *repository;
     struct progress *progress;
@@ -133,14 +143,9 @@ static int learn_pack(void *context, size_t i, dsec_error *err) {
     if (progress_check(l->progress, err) < 0) return error_code(err);
     int code = store_get(&bytes, l->repository->store, object_key(INDEXES_FOLDER, l->ids[i]).text, INDEX_MAX, err);
     if (code < 0) return code == -ENOENT ? 0 : fault_not_of_request(err);
-    const uint8_t *data = buffer_data(&bytes);
-    size_t size = buffer_size(&bytes), heading = strlen(HEADING), count = 0;
-    if (size >= heading + DIGEST_BYTES && memcmp(data, HEADING, heading) == 0) {
-        uint8_t digest[DIGEST_BYTES];
-        digest_raw(digest, data, size -= DIGEST_BYTES);
-        if (memcmp(digest, data + size, DIGEST_BYTES) == 0) count = (size - heading) / sizeof(struct chunk);
-    }
-    add_pack(l->repository->index, l->ids[i], count ? (const struct chunk *)(data + heading) : NULL, count);
+    const struct chunk *chunks = NULL;
+    size_t count = chunk_index_parse(&chunks, buffer_data(&bytes), buffer_size(&bytes));
+    add_pack(l->repository->index, l->ids[i], chunks, count);
     return 0;
 }
 

@@ -19,6 +19,8 @@ int chunk_index_sync(struct repository *r, struct progress *progress, dsec_error
 /* Puts the index of a pack that is in the store. */
 int chunk_index_publish(struct repository *r, const struct pack_id *pack, const struct chunk *chunks, size_t count,
                         dsec_error *err);
+/* How many chunks a stored index lists; 0 if it is damaged or of another format. They point into its bytes. */
+size_t chunk_index_parse(const struct chunk **out, const uint8_t *data, size_t size);
 /* Newest first. The packs may have gone since. */
 size_t chunk_index_find(struct chunk_place *out, size_t max, struct chunk_index *index,
                         const uint8_t hash[DIGEST_BYTES]);

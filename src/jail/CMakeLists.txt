@@ -23,7 +23,6 @@ set_target_properties(dsec-launcher PROPERTIES DSEC_BARE ON)
 target_link_libraries(dsec-launcher PRIVATE dsec_agent_listener dsec_sentry)
 # Static, so that it has few mappings for each clone to copy, and needs nothing from an image.
 target_link_options(dsec-launcher PRIVATE -static)
-install(TARGETS dsec-launcher)
 
 dsec_library(dsec_cell cell.c cell_log.c cell_network.c)
 target_link_libraries(dsec_cell PUBLIC dsec_base Threads::Threads)
@@ -33,5 +32,4 @@ set_target_properties(dsec-cell PROPERTIES DSEC_BARE ON)
 target_link_libraries(dsec-cell PRIVATE dsec_confinement)
 # Static, since it is started for every machine and stays as its warder.
 target_link_options(dsec-cell PRIVATE -static)
-install(TARGETS dsec-cell)
 add_dependencies(dsec_cell dsec-cell)

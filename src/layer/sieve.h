@@ -26,14 +26,12 @@ void sieve_add_choice(struct sieve *sieve, const struct change_choice *choice);
 void sieve_add(struct sieve *sieve, const char *pattern, size_t literal_length, enum sieve_rule rule,
                enum omission_reason reason);
 void sieve_fini(struct sieve *sieve);
-#define AUTO_SIEVE __attribute__((cleanup(sieve_fini)))
 
 /* These two take a state that is zeroed or was used before. */
 void sieve_begin(struct sieve_state *root, const struct sieve *sieve);
 void sieve_advance(struct sieve_state *out, const struct sieve *sieve, const struct sieve_state *parent,
                    const char *name);
 void sieve_state_fini(struct sieve_state *state);
-#define AUTO_SIEVE_STATE __attribute__((cleanup(sieve_state_fini)))
 
 /* Of the whole names at its front that have no wildcard. 0 for a pattern that is not absolute. */
 size_t pattern_literal_length(const char *pattern);

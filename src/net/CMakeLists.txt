@@ -9,7 +9,6 @@ target_link_libraries(dsec_router_parts PUBLIC dsec_netlink dsec_rules)
 
 add_executable(dsec-router router/main.c)
 target_link_libraries(dsec-router PRIVATE dsec_router_parts)
-install(TARGETS dsec-router)
 
 dsec_library(dsec_net endpoint.c filter.c net.c program.c router_client.c sweep.c wire.c)
 target_link_libraries(dsec_net PUBLIC dsec_services dsec_netlink PRIVATE dsec_netd_client dsec_router_parts Threads::Threads)

@@ -15,7 +15,7 @@
 
 enum { WIDEST_RANGE = 16, NARROWEST_RANGE = 29, CHORES_MS = 1000, REVIVAL_PAUSE_MS = 1000 };
 
-static int parse_range(struct address_range *out, const char *text, dsec_error *err) {
+int net_parse_range(struct address_range *out, const char *text, dsec_error *err) {
     static const struct address_range unusable[] = {{0, 8}, {0x7f000000, 8}, {0xa9fe0000, 16}, {0xe0000000, 3}};
     if (address_range_parse(out, text, err) < 0) return error_wrap(err, "the range of sandboxes' addresses");
     if (out->prefix_length < WIDEST_RANGE || out->prefix_length > NARROWEST_RANGE)
@@ -164,7 +164,7 @@ static int net_stop(struct net *net, bool purges, dsec_error *err) {
 
 static int open_parts(struct net *net, dsec_error *err) {
     const struct net_settings *settings = &net->host->settings;
-    if (parse_range(&net->range, settings->range ? settings->range : DEFAULT_RANGE, err) < 0 ||
+    if (net_parse_range(&net->range, settings->range ? settings->range : DEFAULT_RANGE, err) < 0 ||
         (settings->services_file && services_read(&net->services, settings->services_file, err) < 0))
         return error_code(err);
     AUTO_FREE char *services = net->services ? services_to_text(net->services) : NULL;

@@ -36,6 +36,7 @@ struct net_host {
     void *context;
 };
 
+int net_parse_range(struct address_range *out, const char *text, dsec_error *err);
 /* Checks the settings, and reads the services. */
 int net_open(struct net **out, const struct net_host *host, dsec_error *err);
 /* Frees the endpoints, which stay in force. */

@@ -153,7 +153,8 @@ static int open_log(int state_fd) {
 
 /* The rest of the daemon's environment may hold secrets. */
 static void choose_variables(char *chosen[VARIABLES_MAX]) {
-    const char *prefixes[] = {"LD_LIBRARY_PATH=", "ASAN_OPTIONS=", "UBSAN_OPTIONS=", "TSAN_OPTIONS="};
+    const char *prefixes[] = {
+        "LD_LIBRARY_PATH=", "ASAN_OPTIONS=", "UBSAN_OPTIONS=", "TSAN_OPTIONS=", (LOG_FORMAT_VARIABLE "=")};
     size_t count = 0;
     for (char **variable = environ; *variable; variable++)
         for (size_t i = 0; i < COUNT_OF(prefixes) && count + 1 < VARIABLES_MAX; i++)

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-enum { PORTS = 1 << 16, PORT_BITS = 16, VERDICTS = VERDICT_TO_NODE + 1, EMPTY_ROW = 0 };
+enum { PORTS = 1 << 16, VERDICTS = VERDICT_TO_NODE + 1, EMPTY_ROW = 0 };
 
 struct compiler {
     const struct policy *policy;

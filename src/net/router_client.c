@@ -114,6 +114,9 @@ static int hear(struct router_answer *out, int *namespace_fd, int fd, dsec_error
         return error_set(err, -EPIPE, ROUTER_PROGRAM " did not answer; see " ROUTER_DIR "/" ROUTER_LOG);
     }
     out->message[sizeof out->message - 1] = '\0';
+    if (out->version > ROUTER_PROTOCOL_VERSION)
+        return error_set(err, -EPROTO, ROUTER_PROGRAM " speaks version %u, and this daemon up to %d", out->version,
+                         ROUTER_PROTOCOL_VERSION);
     return out->code < 0 ? error_set(err, out->code, "%s", out->message) : 0;
 }
 

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "net/rules.h"
 
-enum { SERVICES_MAX = 64, SERVICE_HOSTS_MAX = 16, SERVICE_VARIABLES_MAX = 32, SERVICE_PORT = 80 };
+enum { SERVICES_MAX = 64, SERVICE_HOSTS_MAX = 16, SERVICE_VARIABLES_MAX = 32 };
 
 /* One name inside, and where its requests go. */
 struct service_host {

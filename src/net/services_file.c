@@ -256,8 +256,9 @@ static void drop_comment(char *value) {
     value[length] = '\0';
 }
 
-static int on_setting(void *context, const char *section, const char *key, const char *text, dsec_error *err) {
-    AUTO_FREE char *value = must_strdup(text);
+static int on_setting(void *context, const struct ini_entry *entry, dsec_error *err) {
+    const char *section = entry->section, *key = entry->name;
+    AUTO_FREE char *value = must_strdup(entry->value);
     drop_comment(value);
     unquote(value);
     if (enter_section(context, section, err) < 0) return -EINVAL;

@@ -8,4 +8,3 @@ add_executable(dsec-netd activity.c control.c datagrams.c dial.c dns.c dns_trans
                main.c pump.c relay.c resolver.c route.c sockets.c tenant.c upstream.c)
 target_link_libraries(dsec-netd PRIVATE dsec_netd_parts dsec_netd_http dsec_services PkgConfig::CARES PkgConfig::MNL
                       PkgConfig::UV Threads::Threads)
-install(TARGETS dsec-netd)

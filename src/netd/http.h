@@ -42,5 +42,6 @@ struct mirrors *mirrors_new(struct services *take_services);
 struct mirrors *mirrors_ref(struct mirrors *mirrors);
 void mirrors_unref(struct mirrors *mirrors);
 
-/* For a connection to SERVICE_PORT of the address that services' names have. Its sockets are made on this thread. */
+/* For a connection to NETD_SERVICE_PORT of the address that services' names have. Its sockets are made on this thread.
+ */
 void http_serve(int fd, struct mirrors *mirrors, const struct http_hooks *hooks);

@@ -1,4 +1,5 @@
-/* Whether the node takes a new sandbox: its room, its labels, draining, a cordon, a fence, and the project's quota. */
+/* Whether the node takes a new sandbox: its room, its disk, its labels, draining, a cordon, a fence, and the project's
+ * quota. */
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -44,8 +45,10 @@ void admission_close(struct node *node) {
 enum admission admission_of(const struct node *node, const char **detail) {
     const struct admission_state *a = &node->admission;
     *detail = a->on_fence_done ? "the cluster has fenced it, and it is ending its sandboxes" : a->cordon_reason.message;
+    disk_room_refresh(node->disk_room, node->options.host->state_fd, node->options.disk_reserve_bytes);
     if (a->is_draining || **detail) return a->is_draining ? ADMISSION_DRAINING : ADMISSION_CORDONED;
-    const char *objection = governing_objection(node->governing);
+    const char *objection =
+        *node->disk_room->objection ? node->disk_room->objection : governing_objection(node->governing);
     if (objection) *detail = objection;
     return objection ? ADMISSION_PRESSED : ADMISSION_OPEN;
 }
@@ -58,14 +61,22 @@ int admission_check_open(const struct node *node, const char *what, dsec_error *
     return admission == ADMISSION_CORDONED ? error_set(err, -EAGAIN, "the node is cordoned: %.450s", detail) : 0;
 }
 
-int admission_check(const struct node *node, const Dsec__V1__SandboxSpec *spec, uint32_t count, dsec_error *err) {
+static int check_room(const struct node *node, const Dsec__V1__SandboxSpec *spec, uint32_t count, dsec_error *err) {
     if (admission_check_open(node, "sandboxes", err) < 0) return -EAGAIN;
+    if (*node->disk_room->objection)
+        return error_set(err, -EAGAIN, "the node takes no new sandboxes, as %s", node->disk_room->objection);
     if ((uint64_t)node->live_count + count <= node->options.max_sandboxes)
         return governing_check_room(node->governing, spec, count, err);
     return error_set(err, -EAGAIN,
                      "the node has %" PRIu32 " sandboxes and its limit is %" PRIu32 ", so there is no room for %" PRIu32
                      " more",
                      node->live_count, node->options.max_sandboxes, count);
+}
+
+int admission_check(const struct node *node, const Dsec__V1__SandboxSpec *spec, uint32_t count, dsec_error *err) {
+    int code = check_room(node, spec, count, err);
+    if (code < 0) activity_on_refused(node->activity, count);
+    return code;
 }
 
 static int check_labels_and_devices(const struct node *node, const Dsec__V1__SandboxSpec *spec, dsec_error *err) {
@@ -111,6 +122,7 @@ static void on_charged(struct quota_charge *charge, const dsec_error *failure) {
         return;
     }
     s->awaits_quota = false;
+    activity_end_phase(s, START_ADMISSION);
     if (s->origin)
         fork_on_charged(s);
     else if (*s->spec->restored_from)

@@ -80,4 +80,5 @@ void sandbox_describe_fully(Dsec__V1__Sandbox *out, const struct sandbox *s) {
     sandbox_describe(out, s);
     out->incidents = s->incidents.items;
     out->n_incidents = s->incidents.count;
+    if (s->start_times.instance_us) out->start_times = (Dsec__V1__StartTimes *)&s->start_times;
 }

@@ -4,10 +4,12 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "jobs/jobs.h"
+#include "node/boots.h"
 #include "node/network.h"
 
 #include <assert.h>
 #include <fcntl.h>
+#include <sys/param.h>
 #include <unistd.h>
 #include <utlist.h>
 
@@ -78,10 +80,11 @@ static int open_parts(struct node *node, dsec_error *err) {
     const struct backend_host *host = node->options.host;
     gethostname(node->hostname, sizeof node->hostname - 1);
     if (file_read(node->boot_id, sizeof node->boot_id, AT_FDCWD, "/proc/sys/kernel/random/boot_id", err) < 0 ||
+        boots_note(&node->restarted_unix_ms, host->state_fd, node->boot_id, err) < 0 ||
         records_open(&node->records, node->loop, host->state_dir, err) < 0 || networks_open(node, err) < 0 ||
         governing_open(node, err) < 0)
         return error_code(err);
-    node->forgotten_unix_ms = records_forgotten_unix_ms(node->records);
+    node->forgotten_unix_ms = MAX(records_forgotten_unix_ms(node->records), node->restarted_unix_ms);
     for (const struct backend_ops *const *ops = node->options.backends; *ops; ops++) {
         assert(node->backend_count < BACKENDS_MAX);
         struct node_backend *backend = &node->backends[node->backend_count];
@@ -116,6 +119,8 @@ int node_open(struct node **out, uv_loop_t *loop, const struct node_options *opt
     uv_unref((uv_handle_t *)&node->store_timer);
     node->forget_timer.data = node->store_timer.data = node;
     node->gauges = must_new(struct gauges);
+    node->disk_room = must_new(struct disk_room);
+    node->activity = activity_new();
     split_labels(node);
     admission_init(node);
     /* Which ids an earlier daemon refused is not known. */
@@ -136,7 +141,6 @@ int node_open(struct node **out, uv_loop_t *loop, const struct node_options *opt
 
 void node_quiesce(struct node *node) {
     node->quiescent = true;
-    devices_quiesce(node->options.devices);
     images_interrupt(node->options.host->images);
     lanes_quiesce(node->lanes);
     for (struct sandbox *s = node->sandboxes; s; s = s->hh.next) {
@@ -192,6 +196,8 @@ void node_close(struct node *node) {
     refusals_fini(&node->refusals);
     image_notes_fini(&node->image_notes);
     free(node->gauges);
+    free(node->disk_room);
+    activity_free(node->activity);
     free(node->labels);
     free(node->label_text);
     free(node);
@@ -201,7 +207,8 @@ int node_purge(const struct node_options *options, dsec_error *err) {
     for (const struct backend_ops *const *ops = options->backends; *ops; ops++)
         if ((*ops)->purge(options->host, err) < 0) return error_code(err);
     if (options->net && net_purge(options->host->state_fd, options->host->node_id, err) < 0) return error_code(err);
-    return records_purge(options->host->state_fd, err);
+    return records_purge(options->host->state_fd, err) < 0 ? error_code(err)
+                                                           : boots_purge(options->host->state_fd, err);
 }
 
 struct devices *node_devices(const struct node *node) {
@@ -226,6 +233,10 @@ void node_describe(Dsec__V1__Node *out, const struct node *node) {
     gauges_refresh(node->gauges);
     out->memory_used = governing_memory_used(node->governing);
     out->usage = governing_describe(node->governing);
+    out->activity = activity_describe(node->activity);
+    out->disk_bytes = node->disk_room->size_bytes;
+    out->disk_free_bytes = node->disk_room->free_bytes;
+    out->disk_reserve_bytes = node->disk_room->reserve_bytes;
     out->cpu_pressure = node->gauges->cpu_pressure;
     out->memory_pressure = node->gauges->memory_pressure;
     out->sandboxes = node->live_count;
@@ -257,6 +268,14 @@ int node_find(struct sandbox **out, const struct node *node, const char *id, dse
     if (!s) return error_set(err, -ESRCH, "no such sandbox: \"%.100s\"", id);
     *out = s;
     return 0;
+}
+
+bool node_may_have_lost(const struct node *node, const char *id) {
+    struct sandbox *s;
+    return node->restarted_unix_ms &&
+           clock_unix_ms() - node->restarted_unix_ms < (int64_t)node->options.keep_ended_ms &&
+           strncmp(id, node->options.host->node_id, NODE_ID_DIGITS) == 0 && strlen(id) == SANDBOX_ID_DIGITS &&
+           node_find(&s, node, id, NULL) < 0;
 }
 
 struct sandbox *node_first_after(const struct node *node, uint64_t serial) {

@@ -24,6 +24,7 @@ struct node_options {
     uint32_t max_sandboxes, spares;
     uint32_t workers; /* how many sandboxes start at once, and how many are taken apart at once */
     uint64_t keep_ended_ms;
+    uint64_t disk_reserve_bytes;    /* as for disk_room_refresh */
     struct quotas *quotas;          /* node_open charges it for what it adopts; the caller then starts it */
     struct iam *iam;                /* for the audit log */
     struct jobs *jobs;              /* borrowed until node_close; NULL if no job will have a lease */
@@ -60,6 +61,9 @@ struct devices *node_devices(const struct node *node);
 void node_describe(Dsec__V1__Node *out, const struct node *node);
 /* Makes no system call more than once a second. */
 void node_read_load(struct member_load *out, struct node *node);
+/* For its activity: a result that a reader of a command is given, and one of a function call's step. */
+void sandbox_count_exec(const struct sandbox *sandbox, const Dsec__V1__ExecResult *result);
+void node_count_step(struct node *node, const Dsec__V1__ExecResult *result);
 /* Of the images that it has used lately. NULL unless that has changed since the last call. */
 struct summary *node_take_summary(struct node *node);
 /* For a task, given as a spec: -EAGAIN while it is draining or cordoned, and -ENODEV if it is unsuited. */
@@ -75,6 +79,8 @@ int node_identify_worker(struct caller *out, const struct node *node, const char
 
 /* A sandbox pointer is good until the loop next runs, unless it is held with sandbox_ref. */
 int node_find(struct sandbox **out, const struct node *node, const char *id, dsec_error *err);
+/* Whether the id is unknown, but could be one that went with a recent restart of the machine. */
+bool node_may_have_lost(const struct node *node, const char *id);
 /* In order of creation. The serial need not be that of a sandbox that is still kept. */
 struct sandbox *node_first_after(const struct node *node, uint64_t serial);
 struct sandbox *sandbox_next(const struct sandbox *sandbox);
@@ -85,8 +91,6 @@ void sandbox_describe_usage(Dsec__V1__Usage *out, const struct sandbox *sandbox)
 const char *sandbox_id(const struct sandbox *sandbox);
 uint64_t sandbox_serial(const struct sandbox *sandbox);
 const char *sandbox_project(const struct sandbox *sandbox);
-/* "" for none. */
-const char *sandbox_job(const struct sandbox *sandbox);
 /* One that is paused counts as RUNNING. */
 enum sandbox_state sandbox_state(const struct sandbox *sandbox);
 /* The message borrows from the sandbox. */

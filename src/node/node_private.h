@@ -1,7 +1,9 @@
 /* What the node's own files share. */
 #pragma once
 
+#include "node/activity.h"
 #include "node/cordon.h"
+#include "node/disk_room.h"
 #include "node/gauges.h"
 #include "node/governing.h"
 #include "node/image_command.h"
@@ -63,6 +65,9 @@ struct sandbox {
     int64_t standing_unix_ms; /* since when its time has stood still, or 0; the last two are moved on afterwards */
     int64_t woke_unix_ms;     /* when it last went on after that */
     enum pause_cause pause_cause;
+    Dsec__V1__StartTimes start_times;
+    uint64_t phase_since_ns;
+    uint32_t agent_protocol;
     int64_t age_ms;            /* of a copy's main command, when it starts */
     Dsec__V1__Ending ending;   /* its strings are ours once it has a cause */
     dsec_error *start_failure; /* with this, nobody was given its id, and it is not kept once it has ended */
@@ -161,9 +166,12 @@ struct node {
     struct admission_state admission;
     struct image_notes image_notes;
     struct gauges *gauges;
+    struct disk_room *disk_room;
+    struct activity *activity;
     struct governing *governing;
     struct refusals refusals;
     int64_t forgotten_unix_ms; /* a sandbox that ended by then may have left no trace */
+    int64_t restarted_unix_ms; /* as boots_note gives it */
 
     /* Those of the other kinds that have not ended. They are in no other table, and in neither count of sandboxes. */
     struct sandbox *workers;

@@ -63,6 +63,11 @@ static int adopt(struct sandbox *s, const Dsec__Internal__Record *record, dsec_e
         end_unseen(s, DSEC__V1__SANDBOX_CAUSE__SANDBOX_CAUSE_NODE_LOST, "the machine was restarted");
         return 0;
     }
+    s->agent_protocol = record->agent_protocol;
+    if (s->agent_protocol > PROTOCOL_VERSION)
+        return error_set(err, -EPROTO,
+                         "a later dsecd started it: its agent speaks version %" PRIu32 ", and this daemon up to %d",
+                         s->agent_protocol, PROTOCOL_VERSION);
     if (!s->backend) return error_set(err, -ENOTSUP, "this version has no backend named \"%s\"", s->spec->backend);
     s->instance.handle = record->backend_handle;
     if (*record->worker_secret) text_copy(s->worker_secret, sizeof s->worker_secret, record->worker_secret);
@@ -103,6 +108,8 @@ static void restore(Dsec__Internal__Record *take_record, void *context) {
     s->started_unix_ms = take_record->started_unix_ms;
     s->expires_unix_ms = stored->expires_unix_ms;
     s->became_ready = true;
+    if (stored->start_times) s->start_times = *stored->start_times;
+    s->start_times.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&dsec__v1__start_times__descriptor);
     text_copy(s->address, sizeof s->address, stored->address);
     text_copy(s->restored_from, sizeof s->restored_from, stored->restored_from);
     incident_table_load(&s->incidents, stored->incidents, stored->n_incidents);

@@ -7,8 +7,8 @@
 #include "node/network.h"
 #include "node/result.h"
 
+#include "base/enum_word.h"
 #include <assert.h>
-#include <ctype.h>
 #include <utlist.h>
 
 enum { CHANNELS_MAX = 1024 };
@@ -25,6 +25,9 @@ static struct sandbox *make(struct node *node, const char *id, const char *proje
                           .project = must_strdup(project),
                           .spec = take_spec,
                           .created_unix_ms = clock_unix_ms(),
+                          .agent_protocol = PROTOCOL_VERSION,
+                          .start_times = DSEC__V1__START_TIMES__INIT,
+                          .phase_since_ns = clock_monotonic_ns(),
                           .ending = DSEC__V1__ENDING__INIT,
                           .backend = node_backend_named(node, take_spec->backend)};
     text_copy(s->id, sizeof s->id, id);
@@ -143,10 +146,6 @@ const char *sandbox_project(const struct sandbox *s) {
     return s->project;
 }
 
-const char *sandbox_job(const struct sandbox *s) {
-    return s->spec->job;
-}
-
 enum sandbox_state sandbox_state(const struct sandbox *s) {
     return s->state;
 }
@@ -187,13 +186,9 @@ const Dsec__V1__Ending *sandbox_ending(const struct sandbox *s) {
 }
 
 int sandbox_ended_error(const struct sandbox *s, dsec_error *err) {
-    const ProtobufCEnumValue *value =
-        protobuf_c_enum_descriptor_get_value(&dsec__v1__sandbox_cause__descriptor, (int)s->ending.cause);
-    char cause[32];
-    text_copy(cause, sizeof cause, value ? value->name + strlen("SANDBOX_CAUSE_") : "unknown");
-    for (char *c = cause; *c; c++) *c = (char)tolower(*c);
+    struct enum_word cause = enum_word(&dsec__v1__sandbox_cause__descriptor, (int)s->ending.cause);
     const char *detail = s->ending.detail;
-    return error_set(err, -ESHUTDOWN, "sandbox %s has ended: %s%s%s", s->id, cause, *detail ? ": " : "", detail);
+    return error_set(err, -ESHUTDOWN, "sandbox %s has ended: %s%s%s", s->id, cause.text, *detail ? ": " : "", detail);
 }
 
 void sandbox_set_ending(struct sandbox *s, const Dsec__V1__Ending *ending) {
@@ -238,6 +233,7 @@ void sandbox_record(struct sandbox *s, records_done done, void *context) {
     record.backend_handle = ending ? 0 : s->instance.handle;
     record.started_unix_ms = s->started_unix_ms;
     record.standing_unix_ms = ending ? 0 : s->standing_unix_ms;
+    record.agent_protocol = s->agent_protocol;
     record.boot_id = s->node->boot_id;
     if (s->key) {
         record.key = (char *)s->key->text;

@@ -102,6 +102,7 @@ static void fail(struct sandbox *s, const dsec_error *failure) {
 
 static void become_ready(struct sandbox *s) {
     s->became_ready = true;
+    activity_on_ready(s);
     admission_on_ready(s);
     if (s->kind == KIND_SANDBOX)
         lifetime_arm(s);
@@ -127,6 +128,7 @@ static void on_recorded(void *context, const dsec_error *failure) {
 }
 
 static void record(struct sandbox *s) {
+    activity_end_phase(s, START_AGENT);
     release_place(s);
     s->expires_unix_ms = clock_unix_ms() + (int64_t)(s->ttl_left_ms ? s->ttl_left_ms : s->spec->ttl_ms);
     sandbox_ref(s);
@@ -192,6 +194,7 @@ static void configure(struct sandbox *s, const struct buffer *defaults) {
 static bool take_instance(struct sandbox *s, enum fault_source source, const dsec_error *failure) {
     s->backend_busy = false;
     s->has_instance = !failure;
+    activity_end_phase(s, START_INSTANCE);
     network_show(s);
     if (s->state == SANDBOX_STOPPING) {
         release_place(s);
@@ -263,6 +266,7 @@ static struct start *admit(struct sandbox **queue) {
     sandbox_ref(s);
     DL_DELETE2(*queue, s, queue_prev, queue_next);
     sandbox_apply(s, EVENT_ADMIT);
+    activity_end_phase(s, START_QUEUE);
     s->backend_busy = true;
     const struct image_config *image = &s->stack->config;
     if (!s->origin)
@@ -294,6 +298,7 @@ void start_more(struct node *node) {
 }
 
 void start_enqueue(struct sandbox *s) {
+    activity_end_phase(s, START_IMAGES);
     image_notes_add_use(&s->node->image_notes, s->spec);
     if (s->kind == KIND_LOOKUP) {
         sandbox_apply(s, EVENT_ADMIT);

@@ -19,6 +19,7 @@ struct teardown {
 
 static void end(struct sandbox *s) {
     if (!sandbox_apply(s, EVENT_GONE)) return;
+    activity_on_ended(s);
     job_members_leave(s);
     sandbox_ref(s);
     incidents_store(s);

@@ -11,7 +11,6 @@ target_link_libraries(dsec-keeper PRIVATE dsec_pager_session)
 pkg_check_modules(FUSE REQUIRED IMPORTED_TARGET fuse3)
 add_executable(dsec-pager blobs.c device.c engine.c fetches.c lists.c main.c pieces.c prefetch.c reads.c volumes.c)
 target_link_libraries(dsec-pager PRIVATE dsec_pager_parts dsec_pager_session dsec_store PkgConfig::FUSE)
-install(TARGETS dsec-keeper dsec-pager)
 
 dsec_library(dsec_pager holder.c overdue.c pager.c)
 target_link_libraries(dsec_pager PUBLIC dsec_digest PRIVATE dsec_pager_parts dsec_pager_session)

@@ -178,8 +178,14 @@ void pager_publish(struct pager *pager, const struct pager_stack *stack) {
 
 void pager_read_stats(struct pager_stats *out, struct pager *pager) {
     const struct shared *shared = pager->session.shared;
+    const struct stall_clocks *clocks = pager->session.clocks;
+    uint64_t now_ns = clock_monotonic_ns();
     *out = (struct pager_stats){.fetched_bytes = shared->fetched_bytes - pager->at_open.fetched_bytes,
                                 .touched_bytes = shared->touched_bytes - pager->at_open.touched_bytes,
                                 .cache_written_bytes = shared->cache_written_bytes - pager->at_open.cache_written_bytes,
-                                .cache_bytes = shared->cache_bytes};
+                                .cache_bytes = shared->cache_bytes,
+                                .cache_hits = shared->cache_hits - pager->at_open.cache_hits,
+                                .cache_misses = shared->cache_misses - pager->at_open.cache_misses,
+                                .waited_ns = stall_clock_ns(&clocks->fetching, now_ns) - pager->at_open.waited_ns,
+                                .failing_ns = stall_clock_ns(&clocks->failing, now_ns) - pager->at_open.failing_ns};
 }

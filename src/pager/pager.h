@@ -82,6 +82,8 @@ struct pager_stats {
     uint64_t touched_bytes;       /* of the distinct chunks that reads have asked for */
     uint64_t cache_written_bytes; /* to the local disk */
     uint64_t cache_bytes;         /* on it now */
+    uint64_t cache_hits, cache_misses;
+    uint64_t waited_ns, failing_ns; /* by the stall clocks */
 };
 
 /* Never blocks. */

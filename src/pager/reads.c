@@ -106,7 +106,9 @@ static void want_chunks(struct engine *engine, struct read *read, const struct b
         *want = (struct want){read, blob, index, read->request.slot->arrived_ns};
         if (chunk->stored_size == 0) continue;
         if (blobs_touch(&engine->blobs, blob, index)) engine->session.shared->touched_bytes += chunk->stored_size;
-        worth_guessing |= readahead_touch(&blob->readahead, index, !pieces_have(engine, chunk));
+        bool is_miss = !pieces_have(engine, chunk);
+        ++*(is_miss ? &engine->session.shared->cache_misses : &engine->session.shared->cache_hits);
+        worth_guessing |= readahead_touch(&blob->readahead, index, is_miss);
         pieces_want(engine, want);
         read->missing_count += !want->content;
     }

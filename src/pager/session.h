@@ -7,6 +7,7 @@
 #include "base/stall_clock.h"
 #include "pager/pager.h"
 
+#include <assert.h>
 #include <linux/fuse.h>
 #include <stdalign.h>
 
@@ -52,10 +53,13 @@ struct shared {
     alignas(8) uint8_t init[256]; /* the kernel's first request, which each pager's libfuse must see */
     struct reason reasons[REASON_COUNT];
     struct slot slots[SLOT_COUNT];
+    _Atomic uint64_t cache_hits, cache_misses; /* in what is otherwise padding */
     /* The kernel delivers here, so no request is ever in a pager's own memory alone. It insists on room for the largest
      * write, though none can come. The length in the header is 0 while this is empty. */
     alignas(4096) uint8_t landing[REQUEST_DATA_MAX + FUSE_MIN_READ_BUFFER];
 };
+
+static_assert(offsetof(struct shared, landing) == 6885376, "a daemon shares this with an older pager");
 
 enum order_kind {
     ORDER_PREFETCH,

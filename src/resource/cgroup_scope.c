@@ -21,6 +21,8 @@ int anchor_start(struct anchor *out, const char *name, dsec_error *err) {
     char unit[128], suffix[9], echo;
     random_hex(suffix, 8); /* systemd may not yet have forgotten the last one */
     snprintf(unit, sizeof unit, "--unit=%s-%s", name ? name : "", suffix);
+    /* At a shutdown the daemon must stop first, or it would report the deaths of commands as their results. Agents
+     * ignore SIGTERM, and systemd can miss that the scope is empty, so it would wait a minute and a half. */
     char *const in_scope[] = {"systemd-run",
                               "--scope",
                               "--quiet",
@@ -29,6 +31,9 @@ int anchor_start(struct anchor *out, const char *name, dsec_error *err) {
                               "--description=dsec sandboxes",
                               "--property=Delegate=yes",
                               "--property=TasksMax=infinity",
+                              "--property=Before=dsecd.service",
+                              "--property=KillSignal=SIGKILL",
+                              "--property=TimeoutStopSec=5s",
                               "cat",
                               NULL};
     char *const in_place[] = {"cat", NULL};

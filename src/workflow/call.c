@@ -5,7 +5,10 @@
 #include <dsec/v1/changes.pb-c.h>
 #include <dsec/v1/exec.pb-c.h>
 #include <dsec/v1/files.pb-c.h>
+#include <dsec/v1/jobs.pb-c.h>
+#include <dsec/v1/journals.pb-c.h>
 #include <dsec/v1/machines.pb-c.h>
+#include <dsec/v1/nodes.pb-c.h>
 #include <stdio.h>
 
 void message_release(void *pointer_to_message) {
@@ -18,7 +21,8 @@ static const ProtobufCMessageDescriptor *response_type_of(const char *method) {
     static const ProtobufCServiceDescriptor *const services[] = {
         &dsec__v1__execs__descriptor,   &dsec__v1__sandboxes__descriptor, &dsec__v1__files__descriptor,
         &dsec__v1__images__descriptor,  &dsec__v1__machines__descriptor,  &dsec__v1__networks__descriptor,
-        &dsec__v1__changes__descriptor, &dsec__v1__ports__descriptor};
+        &dsec__v1__changes__descriptor, &dsec__v1__ports__descriptor,     &dsec__v1__nodes__descriptor,
+        &dsec__v1__jobs__descriptor,    &dsec__v1__journals__descriptor};
     for (size_t i = 0; i < COUNT_OF(services); i++) {
         size_t length = strlen(services[i]->short_name);
         if (strncmp(method, services[i]->short_name, length) == 0 && method[length] == '/')

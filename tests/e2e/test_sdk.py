@@ -305,7 +305,7 @@ def test_the_library_has_its_soname_and_neither_prints_nor_exits():
 def installed(tmp_path_factory):
     """An installed tree, moved afterwards."""
     parent = tmp_path_factory.mktemp("install")
-    output_of("cmake", "--install", BUILD / "sdk/c", "--component", "sdk", "--prefix", parent / "first")
+    output_of("cmake", "--install", BUILD / "sdk/c", "--prefix", parent / "first")
     return (parent / "first").rename(parent / "moved")
 
 

@@ -61,6 +61,16 @@ static void print_incidents(dsec_incidents incidents) {
     table_print(&table);
 }
 
+static void add_start_times(struct table *table, const dsec_start_times *t) {
+    if (!t) return;
+    uint64_t total_us = t->admission_us + t->images_us + t->queue_us + t->instance_us + t->agent_us + t->record_us;
+    SCOPED char *text = allocate_text(
+        "%.1fms: admission %.1f, images %.1f, queue %.1f, instance %.1f, agent %.1f, record %.1f",
+        (double)total_us / 1e3, (double)t->admission_us / 1e3, (double)t->images_us / 1e3, (double)t->queue_us / 1e3,
+        (double)t->instance_us / 1e3, (double)t->agent_us / 1e3, (double)t->record_us / 1e3);
+    TABLE_ROW(table, "started in", text);
+}
+
 static void print_table(const dsec_sandbox *sandbox) {
     SCOPED char *cpus = allocate_text("%g", sandbox->millicpus / 1000.0),
                 *pids = allocate_text("%" PRIu32, sandbox->max_processes), *command = join(sandbox->argv, " ");
@@ -102,6 +112,7 @@ static void print_table(const dsec_sandbox *sandbox) {
         TABLE_ROW(&table, "pause after", format_duration(sandbox->pause_after_idle_ms).text);
     if (sandbox->max_pause_ms) TABLE_ROW(&table, "max pause", format_duration(sandbox->max_pause_ms).text);
     TABLE_ROW(&table, "created", format_time(sandbox->created_unix_ms).text);
+    add_start_times(&table, sandbox->start_times);
     if (sandbox->state == DSEC_STATE_ENDED)
         add_ending(&table, sandbox);
     else

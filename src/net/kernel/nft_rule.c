@@ -209,10 +209,6 @@ void rule_drop(struct nft *nft) {
     end_with(nft, NF_DROP, NULL);
 }
 
-void rule_return(struct nft *nft) {
-    end_with(nft, NFT_RETURN, NULL);
-}
-
 void rule_goto(struct nft *nft, const char *chain) {
     end_with(nft, NFT_GOTO, chain);
 }

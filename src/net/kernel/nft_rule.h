@@ -61,7 +61,6 @@ void rule_log(struct nft *nft, uint16_t group, uint32_t bytes);
 void rule_end(struct nft *nft);
 void rule_accept(struct nft *nft);
 void rule_drop(struct nft *nft);
-void rule_return(struct nft *nft);
 void rule_goto(struct nft *nft, const char *chain);
 void rule_jump(struct nft *nft, const char *chain);
 void rule_reset(struct nft *nft);

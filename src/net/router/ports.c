@@ -124,7 +124,7 @@ int ports_publish(struct router *r, struct publication *publication, dsec_error 
         return 0;
     }
     if (HASH_COUNT(r->ports) == SLOTS - 1) return error_set(err, -ENOSPC, "the node has %d published ports", SLOTS - 1);
-    int fd;
+    int fd = -1;
     if (reserve(&fd, publication, err) < 0) return error_code(err);
     do r->last_slot++;
     while (r->last_slot == 0 || r->slot_is_used[r->last_slot]);

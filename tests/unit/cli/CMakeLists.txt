@@ -1,3 +1,3 @@
-foreach(topic host_name port_list progress_text pull_list quantity shell_syntax unicode)
+foreach(topic host_name port_list progress_text pull_list shell_syntax unicode)
   dsec_test(test_cli_${topic} SOURCES test_${topic}.c LIBRARIES dsec_cli_text dsec_test_support)
 endforeach()

@@ -4,13 +4,10 @@
 
 #include <string.h>
 
-uv_loop_t loop;
 struct devices *devices;
 dsec_error err;
 
 int rig_enter(void **state) {
-    /* Before descriptors are counted, since libuv keeps some for good. */
-    assert_int_equal(uv_loop_init(&loop), 0);
     int code = scratch_enter(state);
     assert_int_equal(mkdir("etc", 0755), 0);
     assert_int_equal(mkdir("run", 0755), 0);
@@ -20,19 +17,16 @@ int rig_enter(void **state) {
 static void rig_close(void) {
     if (devices) devices_close(devices);
     devices = NULL;
-    uv_run(&loop, UV_RUN_DEFAULT);
 }
 
 int rig_leave(void **state) {
     rig_close();
-    int code = scratch_leave(state);
-    assert_int_equal(uv_loop_close(&loop), 0);
-    return code;
+    return scratch_leave(state);
 }
 
 void rig_open(void) {
     rig_close();
-    devices = devices_open(&loop, "etc,missing,run");
+    devices = devices_open("etc,missing,run");
 }
 
 struct device_wants wants_of(const char *text) {

@@ -5,7 +5,6 @@
 #include "devices/devices.h"
 #include "unit/base/support.h"
 
-extern uv_loop_t loop;
 extern struct devices *devices;
 extern dsec_error err;
 

@@ -132,26 +132,6 @@ static void malformed_wants_are_named(void **state) {
         assert_refused(device_wants_check(wants_of(cases[i][0]), &err), -EINVAL, cases[i][1]);
 }
 
-static void count_call(void *calls) {
-    ++*(int *)calls;
-}
-
-static void listeners_hear_of_a_release_from_the_loop(void **state) {
-    (void)state;
-    write_gpus(1, 0, 0);
-    rig_open();
-    int calls = 0;
-    devices_on_release(devices, count_call, &calls);
-    devices_release(devices, take("gpu"));
-    assert_int_equal(calls, 0);
-    uv_run(&loop, UV_RUN_DEFAULT);
-    assert_int_equal(calls, 1);
-    devices_release(devices, take("gpu"));
-    devices_quiesce(devices);
-    uv_run(&loop, UV_RUN_DEFAULT);
-    assert_int_equal(calls, 1);
-}
-
 static void a_large_node_answers_what_only_just_fits_and_what_does_not(void **state) {
     (void)state;
     write_gpus(8, 8, 7);
@@ -257,7 +237,6 @@ int main(void) {
         devices_test(a_control_node_under_every_device_does_not_make_them_one),
         devices_test(what_is_adopted_stays_held_when_the_names_change),
         devices_test(malformed_wants_are_named),
-        devices_test(listeners_hear_of_a_release_from_the_loop),
         devices_test(a_large_node_answers_what_only_just_fits_and_what_does_not),
         devices_test(random_holders_get_exactly_what_a_model_allows),
         devices_test(a_sharer_always_gets_a_least_used_device),

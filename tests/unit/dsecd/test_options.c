@@ -60,13 +60,13 @@ static void a_size_takes_the_usual_suffixes(void **state) {
     static const struct {
         char *text;
         uint64_t bytes;
-    } sizes[] = {{"4M", 4 * MIB},  {"4096k", 4 * MIB}, {"4194305", 4 * MIB + 1}, {"2g", 2 * GIB},
-                 {"2GB", 2 * GIB}, {"2GiB", 2 * GIB},  {"3T", 3072 * GIB}};
+    } sizes[] = {{"4M", 4 * MIB},   {"4096k", 4 * MIB}, {"4194305", 4 * MIB + 1}, {"2g", 2 * GIB},  {"2GB", 2 * GIB},
+                 {"2GiB", 2 * GIB}, {"3T", 3072 * GIB}, {"1.5G", 1536 * MIB},     {"8Mi", 8 * MIB}, {"8 MB", 8 * MIB}};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         assert_works(PARSE("--cache-size", sizes[i].text));
         assert_int_equal(options.cache_bytes, sizes[i].bytes);
     }
-    char *wrong[] = {"0", "4095K", "1025T", "G", "1.5G", "-8M", "8X", "8Mi", "8MM", "8388608iB", "18014398509481992K"};
+    char *wrong[] = {"0", "4095K", "1025T", "G", "1,5G", "-8M", "8X", "8MM", "8388608iB", "18014398509481992K"};
     for (size_t i = 0; i < COUNT_OF(wrong); i++)
         assert_refused(PARSE("--cache-size", wrong[i]), -EINVAL, "from 4M to 1024T");
 }
@@ -79,8 +79,8 @@ static void image_settings_have_defaults_and_can_be_in_the_file(void **state) {
     assert_works(parse_file("store = s3://b/p\npull-on-create = off\ncache-size = 1G\nkeep-mounted = 0\n"));
     assert_string_equal(options.store, "s3://b/p");
     assert_true(!options.pull_on_create && options.cache_bytes == GIB && options.keep_mounted_s == 0);
-    assert_refused(PARSE("--pull-on-create=no"), -EINVAL, "neither on nor off");
-    assert_refused(PARSE("--store-patience=0"), -EINVAL, "from 1 to");
+    assert_refused(PARSE("--pull-on-create=maybe"), -EINVAL, "neither on nor off");
+    assert_refused(PARSE("--store-patience=0"), -EINVAL, "from 1s to 1d");
 }
 
 static void assert_in_cwd(const char *text, const char *scheme, const char *name) {

@@ -1,4 +1,5 @@
+add_library(dsec_workshop STATIC workshop.c)
+target_link_libraries(dsec_workshop PUBLIC dsec_layer dsec_image dsec_test_support)
 foreach(topic blob changes erofs unpack)
-  dsec_test(test_layer_${topic} SOURCES test_${topic}.c tarball.c workshop.c
-            LIBRARIES dsec_layer dsec_image dsec_test_support PkgConfig::ARCHIVE PkgConfig::ZSTD)
+  dsec_test(test_layer_${topic} SOURCES test_${topic}.c tarball.c LIBRARIES dsec_workshop PkgConfig::ARCHIVE PkgConfig::ZSTD)
 endforeach()

@@ -154,7 +154,7 @@ class ListResponse(_message.Message):
     def __init__(self, sandboxes: _Optional[_Iterable[_Union[Sandbox, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., unreachable_nodes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Sandbox(_message.Message):
-    __slots__ = ["address", "created_unix_ms", "devices", "ending", "expires_unix_ms", "id", "incident_count", "incidents", "node", "pause_cause", "ports", "project", "restored_from", "spec", "state", "usage"]
+    __slots__ = ["address", "created_unix_ms", "devices", "ending", "expires_unix_ms", "id", "incident_count", "incidents", "node", "pause_cause", "ports", "project", "restored_from", "spec", "start_times", "state", "usage"]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     CREATED_UNIX_MS_FIELD_NUMBER: _ClassVar[int]
     DEVICES_FIELD_NUMBER: _ClassVar[int]
@@ -169,6 +169,7 @@ class Sandbox(_message.Message):
     PROJECT_FIELD_NUMBER: _ClassVar[int]
     RESTORED_FROM_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
+    START_TIMES_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     USAGE_FIELD_NUMBER: _ClassVar[int]
     address: str
@@ -185,9 +186,10 @@ class Sandbox(_message.Message):
     project: str
     restored_from: str
     spec: SandboxSpec
+    start_times: StartTimes
     state: SandboxState
     usage: Usage
-    def __init__(self, id: _Optional[str] = ..., node: _Optional[str] = ..., state: _Optional[_Union[SandboxState, str]] = ..., spec: _Optional[_Union[SandboxSpec, _Mapping]] = ..., created_unix_ms: _Optional[int] = ..., expires_unix_ms: _Optional[int] = ..., ending: _Optional[_Union[_endings_pb2.Ending, _Mapping]] = ..., project: _Optional[str] = ..., devices: _Optional[_Iterable[str]] = ..., address: _Optional[str] = ..., ports: _Optional[_Iterable[_Union[_networks_pb2.PublishedPort, _Mapping]]] = ..., incidents: _Optional[_Iterable[_Union[_incidents_pb2.Incident, _Mapping]]] = ..., incident_count: _Optional[int] = ..., pause_cause: _Optional[_Union[PauseCause, str]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., restored_from: _Optional[str] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., node: _Optional[str] = ..., state: _Optional[_Union[SandboxState, str]] = ..., spec: _Optional[_Union[SandboxSpec, _Mapping]] = ..., created_unix_ms: _Optional[int] = ..., expires_unix_ms: _Optional[int] = ..., ending: _Optional[_Union[_endings_pb2.Ending, _Mapping]] = ..., project: _Optional[str] = ..., devices: _Optional[_Iterable[str]] = ..., address: _Optional[str] = ..., ports: _Optional[_Iterable[_Union[_networks_pb2.PublishedPort, _Mapping]]] = ..., incidents: _Optional[_Iterable[_Union[_incidents_pb2.Incident, _Mapping]]] = ..., incident_count: _Optional[int] = ..., pause_cause: _Optional[_Union[PauseCause, str]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., restored_from: _Optional[str] = ..., start_times: _Optional[_Union[StartTimes, _Mapping]] = ...) -> None: ...
 
 class SandboxSpec(_message.Message):
     __slots__ = ["argv", "backend", "capabilities", "constraints", "cwd", "data_disk_bytes", "devices", "disk_bytes", "env", "firmware", "group", "idle_ms", "ignore_entrypoint", "image", "job", "job_worker", "labels", "layers", "max_inodes", "max_open_files", "max_pause_ms", "max_processes", "max_stored_output_bytes", "max_terminals", "memory_bytes", "millicpus", "names", "network", "pause_after_idle_ms", "pause_on_expiry", "protected_paths", "publish", "qos", "restored_from", "start_image_command", "ttl_ms", "user"]
@@ -273,6 +275,22 @@ class SandboxSpec(_message.Message):
     ttl_ms: int
     user: str
     def __init__(self, image: _Optional[str] = ..., backend: _Optional[str] = ..., layers: _Optional[_Iterable[str]] = ..., memory_bytes: _Optional[int] = ..., millicpus: _Optional[int] = ..., max_processes: _Optional[int] = ..., ttl_ms: _Optional[int] = ..., idle_ms: _Optional[int] = ..., labels: _Optional[_Mapping[str, str]] = ..., env: _Optional[_Iterable[bytes]] = ..., cwd: _Optional[str] = ..., user: _Optional[str] = ..., argv: _Optional[_Iterable[bytes]] = ..., start_image_command: bool = ..., ignore_entrypoint: bool = ..., constraints: _Optional[_Iterable[str]] = ..., devices: _Optional[_Iterable[_Union[DeviceRequest, _Mapping]]] = ..., disk_bytes: _Optional[int] = ..., data_disk_bytes: _Optional[int] = ..., firmware: _Optional[_Union[Firmware, str]] = ..., network: _Optional[_Union[_networks_pb2.NetworkRules, _Mapping]] = ..., group: _Optional[str] = ..., names: _Optional[_Iterable[str]] = ..., publish: _Optional[_Iterable[_Union[_networks_pb2.PublishedPort, _Mapping]]] = ..., protected_paths: _Optional[_Iterable[str]] = ..., max_inodes: _Optional[int] = ..., max_open_files: _Optional[int] = ..., max_terminals: _Optional[int] = ..., max_stored_output_bytes: _Optional[int] = ..., job: _Optional[str] = ..., pause_after_idle_ms: _Optional[int] = ..., max_pause_ms: _Optional[int] = ..., job_worker: bool = ..., qos: _Optional[_Union[Qos, str]] = ..., capabilities: _Optional[_Iterable[str]] = ..., pause_on_expiry: bool = ..., restored_from: _Optional[str] = ...) -> None: ...
+
+class StartTimes(_message.Message):
+    __slots__ = ["admission_us", "agent_us", "images_us", "instance_us", "queue_us", "record_us"]
+    ADMISSION_US_FIELD_NUMBER: _ClassVar[int]
+    AGENT_US_FIELD_NUMBER: _ClassVar[int]
+    IMAGES_US_FIELD_NUMBER: _ClassVar[int]
+    INSTANCE_US_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_US_FIELD_NUMBER: _ClassVar[int]
+    RECORD_US_FIELD_NUMBER: _ClassVar[int]
+    admission_us: int
+    agent_us: int
+    images_us: int
+    instance_us: int
+    queue_us: int
+    record_us: int
+    def __init__(self, admission_us: _Optional[int] = ..., images_us: _Optional[int] = ..., queue_us: _Optional[int] = ..., instance_us: _Optional[int] = ..., agent_us: _Optional[int] = ..., record_us: _Optional[int] = ...) -> None: ...
 
 class Usage(_message.Message):
     __slots__ = ["cache_bytes", "cpu_ns", "held", "held_ms", "memory_bytes", "millicpus", "swapped_bytes"]

@@ -1,10 +1,11 @@
-#include "cli/quantity.h"
+#include "base/quantity.h"
 
-#include "cli/allocate.h"
+#include "base/memory.h"
 
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <string.h>
 #include <time.h>
 
@@ -17,7 +18,12 @@ static const char size_units[] = "KMGT";
 static const struct {
     const char *name;
     uint64_t ms;
-} time_units[] = {{"d", 86400000}, {"h", 3600000}, {"m", 60000}, {"s", 1000}, {"ms", 1}};
+    const char *spellings; /* with a space on each side of each */
+} time_units[] = {{"d", 86400000, " d day days "},
+                  {"h", 3600000, " h hr hrs hour hours "},
+                  {"m", 60000, " m min mins minute minutes "},
+                  {"s", 1000, " s sec secs second seconds "},
+                  {"ms", 1, " ms msec millisecond milliseconds "}};
 
 struct decimal {
     wide whole; /* stops growing once it is past every limit */
@@ -46,8 +52,10 @@ static wide in_units(struct decimal number, uint64_t unit) {
     return number.whole * unit + ((wide)number.fraction * unit + number.scale - 1) / number.scale;
 }
 
+const char quantity_is_zero[] = "must be more than zero";
+
 static const char *accept(uint64_t *out, wide value, uint64_t max) {
-    if (value == 0) return "must be more than zero";
+    if (value == 0) return quantity_is_zero;
     if (value > max) return "is too large";
     *out = (uint64_t)value;
     return NULL;
@@ -71,6 +79,7 @@ const char *parse_size(uint64_t *out, const char *text, uint64_t max) {
     static const char malformed[] = "is not a size such as 512M, 1.5G or 4096";
     struct decimal number;
     if (!take_decimal(&number, &text)) return malformed;
+    text += *text == ' ' && text[1];
     const char *letter = *text ? strchr(size_units, toupper((unsigned char)*text)) : NULL;
     if (letter) text += tolower((unsigned char)text[1]) == 'i' ? 2 : 1;
     if (tolower((unsigned char)*text) == 'b') text++;
@@ -86,13 +95,14 @@ const char *parse_duration(uint64_t *out, const char *text, uint64_t max) {
         struct decimal number;
         if (!take_decimal(&number, &text)) return malformed;
         if (!*text && unit == 0) return accept(out, in_units(number, 1000), max);
-        size_t length = strspn(text, "dhms");
-        while (unit < LENGTH(time_units) &&
-               (strlen(time_units[unit].name) != length || strncmp(text, time_units[unit].name, length) != 0))
-            unit++;
-        if (unit == LENGTH(time_units)) return malformed;
+        text += *text == ' ';
+        size_t length = strspn(text, "abcdefghijklmnopqrstuvwxyz");
+        char word[24];
+        snprintf(word, sizeof word, " %.*s ", (int)(length < 16 ? length : 16), text);
+        while (unit < COUNT_OF(time_units) && !strstr(time_units[unit].spellings, word)) unit++;
+        if (unit == COUNT_OF(time_units)) return malformed;
         total += in_units(number, time_units[unit++].ms);
-        text += length;
+        text += length + (text[length] == ' ' && text[length + 1]);
     } while (*text);
     return accept(out, total, max);
 }
@@ -130,7 +140,7 @@ struct quantity_text format_size(uint64_t bytes) {
 struct quantity_text format_duration(uint64_t ms) {
     struct quantity_text out;
     size_t unit = 0;
-    while (ms < time_units[unit].ms && unit + 1 < LENGTH(time_units)) unit++;
+    while (ms < time_units[unit].ms && unit + 1 < COUNT_OF(time_units)) unit++;
     int used = snprintf(out.text, sizeof out.text, "%" PRIu64 "%s", ms / time_units[unit].ms, time_units[unit].name);
     uint64_t rest = time_units[unit].ms > 1000 ? ms % time_units[unit].ms / time_units[unit + 1].ms : 0;
     if (rest > 0)
