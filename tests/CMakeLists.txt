@@ -9,7 +9,7 @@ function(dsec_test name)
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
 
-file(GLOB folders CONFIGURE_DEPENDS unit/*/CMakeLists.txt sdk/CMakeLists.txt sim/CMakeLists.txt)
+file(GLOB folders CONFIGURE_DEPENDS unit/*/CMakeLists.txt fuzz/CMakeLists.txt sdk/CMakeLists.txt sim/CMakeLists.txt)
 foreach(list ${folders})
   get_filename_component(folder ${list} DIRECTORY)
   add_subdirectory(${folder})
