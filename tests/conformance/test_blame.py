@@ -1,7 +1,6 @@
 """Telling a shortage on the node from one that the sandbox made for itself."""
 
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -10,6 +9,7 @@ from harness import host
 from harness.api import pb
 from harness.archives import archive, busybox_members
 from harness.endings import OUT_OF_MEMORY, TIMED_OUT, exited
+from harness.limits import loop_disk
 from harness.settings import MIB, scaled_ms
 
 HOG = "python3 -c \"b = b'x' * (512 << 20)\""
@@ -80,12 +80,8 @@ def test_using_up_the_sandboxes_terminals_is_the_workloads_doing(sandbox, closed
 
 @pytest.fixture
 def disk(scratch):
-    image, point = scratch / "disk", scratch / "mounted"
-    point.mkdir()
-    subprocess.run(["mke2fs", "-q", "-t", "ext4", "-m", "0", image, "256M"], check=True, capture_output=True)
-    subprocess.run(["mount", "-o", "loop", image, point], check=True)
-    yield point
-    subprocess.run(["umount", point], check=True)
+    with loop_disk(scratch, 256 * MIB) as point:
+        yield point
 
 
 def test_a_victim_of_a_full_disk_is_not_blamed_for_cleaning_up(disk, new_daemon, backend, own_kernel):

@@ -1,5 +1,6 @@
 """Create in a cluster: spreading, keys through any front-end, and the queue of a full cluster."""
 
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +8,9 @@ import grpc
 import pytest
 
 from harness.api import pb
+from harness.archives import archive, busybox_members
 from harness.client import refused, spec
+from harness.faults import attempt
 from harness.settings import eventually
 
 ROOM = 20
@@ -139,3 +142,31 @@ def test_a_node_returns_while_its_store_hangs(s3_double, new_cluster):
         cluster.workers[1].restart()
         cluster.settle()
         assert cluster.client.list() == []
+
+
+def test_a_create_that_outlasts_its_nodes_memory_does_not_blame_the_caller(s3_double, new_cluster):
+    cluster = new_cluster(1, 1, flags=["--store", s3_double.url, "--keep-ended", "1s"])
+    (worker,), (front,) = cluster.workers, cluster.fronts
+    front.client.import_image("busybox", archive(*busybox_members()))
+    with ThreadPoolExecutor() as pool:
+        with s3_double.hold():
+            create = pool.submit(attempt, front.client, 1, "slow")
+            eventually(worker.client.ids, "the create to reach its node")
+            time.sleep(1.5)
+            worker.kill()
+        worker.start()
+        assert create.result() in (({}, {"EIO"}), ({}, {"EHOSTUNREACH"}))
+
+
+def test_a_daemon_that_first_ran_alone_joins_as_the_guide_says(etcd, new_cluster):
+    cluster = new_cluster(1, etcd=etcd, listen=True)
+    first, late = cluster.nodes[0], cluster.prepare()
+    flags, late.flags = late.flags, []
+    assert late.start().token != first.token
+    late.stop()
+    (late.state / "admin.token").unlink()
+    late.flags = flags
+    late.start()
+    sandbox = cluster.settle().client.make_project("joined").create("busybox", constraints=late.only)
+    assert cluster.node_of(sandbox) is late and sandbox.out(["echo", "here"]) == "here"
+    assert late.connect(first.token).nodes.List().nodes

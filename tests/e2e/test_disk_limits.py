@@ -105,7 +105,7 @@ def test_the_limit_outlasts_a_restart_and_covers_the_time_between(new_daemon):
 
 @pytest.fixture
 def small_disk(scratch):
-    with loop_disk(scratch, GIB, ["mke2fs", "-q", "-t", "ext4", "-m", "0"]) as point:
+    with loop_disk(scratch, GIB) as point:
         yield point
 
 

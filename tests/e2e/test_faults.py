@@ -3,7 +3,6 @@
 import contextlib
 import shutil
 import signal
-import subprocess
 import time
 
 import grpc
@@ -13,6 +12,7 @@ from harness.api import pb
 from harness.archives import archive, busybox_members, member
 from harness.client import refused, spec
 from harness.endings import ENDED_BY_PLATFORM
+from harness.limits import EXT4, loop_disk
 from harness.settings import MIB, eventually, scaled_ms
 
 
@@ -214,20 +214,14 @@ def test_sigterm_ends_open_calls_as_unavailable(daemon, client):
 
 @pytest.fixture
 def small_disk(scratch):
-    disk, point = scratch / "disk", scratch / "mounted"
-    point.mkdir()
-    subprocess.run(
-        ["mke2fs", "-q", "-t", "ext4", "-m", "0", "-b", "4096", disk, "32M"], check=True, capture_output=True
-    )
-    subprocess.run(["mount", "-o", "loop", disk, point], check=True)
-    yield point
-    subprocess.run(["umount", point], check=True)
+    with loop_disk(scratch, 32 * MIB, [*EXT4, "-b", "4096"]) as point:
+        yield point
 
 
 @pytest.fixture
 def cramped(small_disk, new_daemon):
     """A daemon on a 32 MiB disk. Asking for the disk first means that it is unmounted last."""
-    daemon = new_daemon(images=False, state=small_disk / "state")
+    daemon = new_daemon("--disk-reserve", "0", images=False, state=small_disk / "state")
     daemon.client.import_image("busybox", archive(*busybox_members()))
     return daemon
 

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import os
 import signal
-import subprocess
 import time
 
 import pytest
@@ -14,6 +13,7 @@ from harness.api import pb
 from harness.archives import archive, busybox_members, member
 from harness.client import refused
 from harness.endings import ENDED_BY_PLATFORM
+from harness.limits import loop_disk
 from harness.settings import MIB, eventually, in_full
 from harness.vms import directory_of, monitor_of, prove_guest
 
@@ -204,12 +204,8 @@ def test_a_guest_that_waits_for_a_failed_store_is_a_platform_fault(s3_double, ne
 
 @pytest.fixture
 def own_disk(scratch):
-    disk, point = scratch / "disk", scratch / "mounted"
-    point.mkdir()
-    subprocess.run(["mke2fs", "-q", "-t", "ext4", "-m", "0", disk, "1G"], check=True, capture_output=True)
-    subprocess.run(["mount", "-o", "loop", disk, point], check=True)
-    yield point
-    subprocess.run(["umount", point], check=True)
+    with loop_disk(scratch, 1024 * MIB) as point:
+        yield point
 
 
 @contextlib.contextmanager

@@ -83,7 +83,8 @@ class Daemon:
     # One that is given images also starts with these boot files and templates, to save booting its own.
     vm_cache_to_share = None
 
-    def __init__(self, directory, flags=(), images=None, state=None, variables=None):
+    def __init__(self, directory, flags=(), images=None, state=None, variables=None, program=DSECD):
+        self.program = program
         self.state = Path(state or directory / "state")
         self.log_path = directory / "log"
         self.flags = [str(flag) for flag in flags]
@@ -126,7 +127,7 @@ class Daemon:
         usual = ["--state-dir", self.state, "--spares", str(SPARES), "--vm-kernel", VM_KERNEL, *NO_DEVICES]
         with open(self.log_path, "ab") as log:
             self.process = subprocess.Popen(
-                [*self.launcher, DSECD, *usual, *self.flags],
+                [*self.launcher, self.program, *usual, *self.flags],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

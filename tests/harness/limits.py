@@ -5,6 +5,7 @@ import subprocess
 
 from harness.api import pb
 
+EXT4 = ("mke2fs", "-q", "-t", "ext4", "-m", "0")
 DISK_FULL = pb.SANDBOX_CAUSE_DISK_FULL, pb.BLAME_WORKLOAD
 # Prints the errno that stopped it, and how far it got. Each holds what it took until it is killed.
 UNTIL_REFUSED = """
@@ -33,7 +34,7 @@ def limit_incidents(sandbox):
 
 
 @contextlib.contextmanager
-def loop_disk(directory, size, make, options="defaults"):
+def loop_disk(directory, size, make=EXT4, options="defaults"):
     """Yields where a new filesystem is mounted. Its daemons must have ended before the block does."""
     disk, point = directory / "disk", directory / "mounted"
     point.mkdir()

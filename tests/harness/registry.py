@@ -203,12 +203,6 @@ class Registry:
         blobs = {oci.digest(blob): blob for blob in image.blobs}
         return self._push(name, image.descriptor, lambda digest: contextlib.nullcontext(blobs[digest]))
 
-    def push_layout(self, name, directory, tag=None):
-        """The same for the image with that tag in an OCI layout, or its first."""
-        entries = json.loads(Path(directory, "index.json").read_bytes())["manifests"]
-        entry = next(it for it in entries if tag in (None, it.get("annotations", {}).get(oci.REF_NAME)))
-        return self._push(name, entry, lambda digest: Path(directory, "blobs", *digest.split(":")).open("rb"))
-
     def _push(self, name, root, open_blob):
         repository, _, tag = name.partition(":")
         login = {}

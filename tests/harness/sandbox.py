@@ -34,7 +34,13 @@ class Sandbox:
         self.client, self.id, self.created = client, sandbox_id, created
 
     def inspect(self):
-        return self.client.sandboxes.Inspect(id=self.id)
+        """Without the times of its start, so that it compares with what a create or a list gave."""
+        described = self.client.sandboxes.Inspect(id=self.id)
+        described.ClearField("start_times")
+        return described
+
+    def start_times(self):
+        return self.client.sandboxes.Inspect(id=self.id).start_times
 
     def wait(self):
         """How the sandbox ended."""

@@ -103,10 +103,6 @@ class S3Double:
         with self.changed:
             assert self.changed.wait_for(probe, scaled(60)), f"gave up waiting for {what}"
 
-    def await_requests(self, prefix="", method=None, count=1):
-        """Until so many have arrived, counting from the double's start. They may not have taken effect yet."""
-        self.wait_for(lambda: self.count(prefix, method) >= count, f"{count} of {method} {prefix}")
-
     def await_objects(self, prefix, count=1):
         self.wait_for(lambda: len(self.keys(prefix)) >= count, f"{count} objects under {prefix}")
         return self.keys(prefix)
