@@ -3,7 +3,7 @@
 
 #define FIELD(name) offsetof(struct settings, name)
 
-/* The costs of a node are from docs/benchmarks.md and docs/image-benchmarks.md; docs/placement.md says how. */
+/* The costs of a node are from docs/performance.md; docs/placement.md says how. */
 static const struct option {
     const char *name;
     size_t offset;
