@@ -153,7 +153,7 @@ def library(tmp_path_factory):
     return saboteur.build(tmp_path_factory.mktemp("saboteur"))
 
 
-@pytest.mark.parametrize("mode, stride", [("fail", 1), ("kill", 6), *in_full(("kill", 1))])
+@pytest.mark.parametrize("mode, stride", [("fail", 3), ("kill", 6), *in_full(("fail", 1), ("kill", 1))])
 @pytest.mark.parametrize(
     "kind", [Create, Import, Pause, Resume, Commit, *in_full(Fork, CreateWithNetwork, CreateMicroVM, PauseMicroVM)]
 )

@@ -13,7 +13,7 @@ from harness.faults import COUNTING
 from harness.service import CONFIG, HOST, PACKAGES, STATE, installed_packages, output, property_of
 from harness.settings import eventually
 
-pytestmark = pytest.mark.patience(400)
+pytestmark = [pytest.mark.full, pytest.mark.patience(400)]
 
 
 @pytest.fixture(scope="module")
