@@ -14,6 +14,8 @@ from processes import Word, expect, folder, run
 from node import Node, fresh
 
 LIVE, IDLE, CROWDED, MORE = 3200, 8000, 3000, 1000
+# The kernel frees namespaces and cgroups after their end, which would slow the other side.
+SETTLE_S = 8
 
 
 @contextlib.contextmanager
@@ -49,7 +51,7 @@ def turns() -> None:
 def timed_creates(node: Node) -> tuple[float, float]:
     """The rate until all are ready, and until the spares are made again too."""
     start = time.monotonic()
-    create(node, MORE, "--label=made=more")
+    create(node, MORE)
     ready = time.monotonic()
     node.await_rest()
     return MORE / (ready - start), MORE / (time.monotonic() - start)
@@ -73,28 +75,47 @@ def daemon_share(node: Node, seconds: int = 20) -> float:
     return (used_ns() - before) / seconds / 1e7
 
 
-def creates() -> None:
-    print(f"{MORE} containers asked for at once; then many that do nothing")
+def empty_and_crowded() -> tuple[float, ...]:
+    """Both rates of timed_creates with none live, and then both with many."""
+    with node_with_image() as node:
+        empty = timed_creates(node)
+        create(node, CROWDED - MORE)
+        node.await_rest()
+        return *empty, *timed_creates(node)
+
+
+def compare_creates() -> None:
+    rounds = []
     with folder("root") as root:
         run("tar", "-xf", os.environ["DSEC_BASE_TAR"], "-C", root)
         run("sync", "--file-system", root)
-        report.row("the bare kernel sequence, with none live", [bare_rate(root, 0)], "a second", 0)
-        bare = report.row(f"the same with {CROWDED} live", [bare_rate(root, CROWDED)], "a second", 0)
-    with node_with_image() as node:
-        time.sleep(10)  # the kernel is still freeing the bare ones
-        rates = [timed_creates(node)]
-        create(node, CROWDED - MORE)
-        node.await_rest()
-        rates.append(timed_creates(node))
-        for label, (ready, refilled) in zip(("with none live", f"with {CROWDED} live"), rates, strict=True):
-            report.row(f"dsec, {label}", [ready], "a second", 0)
-            report.row("  until the spares are made again", [refilled], "a second", 0)
-        report.at_least("times the bare sequence", rates[1][0] / bare, 1.5)
-        report.aside("the same, with the spares counted", rates[1][1] / bare)
-        report.at_least("of an empty node's rate", rates[1][0] / rates[0][0], 0.5)
+        for _ in range(report.rounds(3)):
+            rates = [bare_rate(root, 0)]
+            time.sleep(SETTLE_S)
+            rates.append(bare_rate(root, CROWDED))
+            time.sleep(SETTLE_S)
+            rounds.append([*rates, *empty_and_crowded()])
+            time.sleep(SETTLE_S)
+    labels = (
+        "the bare kernel sequence, with none live",
+        f"the same with {CROWDED} live",
+        "dsec, with none live",
+        "  until the spares are made again",
+        f"dsec, with {CROWDED} live",
+        "  until the spares are made again",
+    )
+    _, bare, empty, _, crowded, refilled = (
+        report.row(label, [rates[column] for rates in rounds], "a second", 0) for column, label in enumerate(labels)
+    )
+    report.at_least("times the bare sequence", crowded / bare, 1.5)
+    report.aside("the same, with the spares counted", refilled / bare)
+    report.at_least("of an empty node's rate", crowded / empty, 0.5)
 
-        live = node.dsec("ls", "--quiet").split()
-        node.dsec("kill", *live[LIVE:])
+
+def hold_idle() -> None:
+    with node_with_image() as node:
+        for _ in range(4):
+            create(node, LIVE // 4)
         node.await_rest()
         report.at_most(f"percent of a core for the daemon, with {LIVE} idle", daemon_share(node), 1)
         start = time.monotonic()
@@ -105,3 +126,9 @@ def creates() -> None:
         for each in node.dsec("ls", "--quiet").split()[::100]:
             expect(node.dsec("exec", each, "echo", "here") == "here\n", "an idle container does not answer")
         report.at_least("idle containers, of which every hundredth was asked", node.status()["sandboxes"], IDLE)
+
+
+def creates() -> None:
+    print(f"{MORE} containers asked for at once; then many that do nothing")
+    compare_creates()
+    hold_idle()
