@@ -1,35 +1,19 @@
 #include "image/blob_reader.h"
 
 #include "base/memory.h"
-#include "base/text.h"
 #include "image/repository.h"
 
-#include <semaphore.h>
 #include <string.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 enum { READ_TRIES = 3 };
 
-struct awaited_read {
-    struct store_read read;
-    sem_t is_done;
-};
-
-static void on_read(struct store_read *read) {
-    sem_post(&CONTAINER_OF(read, struct awaited_read, read)->is_done);
-}
-
 static int fetch(struct blob_reader *r, const struct chunk *chunk, const struct pack_id *pack, dsec_error *err) {
-    struct awaited_read a = {{.offset = chunk->pack_offset, chunk->stored_size, r->stored, on_read}};
-    text_copy(a.read.key, sizeof a.read.key, pack_key(pack).text);
-    sem_init(&a.is_done, 0, 0);
-    store_read_submit(r->store, &a.read);
-    TEMP_FAILURE_RETRY(sem_wait(&a.is_done));
-    sem_destroy(&a.is_done);
-    if (a.read.failure.code) return error_set(err, a.read.failure.code, "%s", a.read.failure.message);
+    struct pack_key key = pack_key(pack);
+    if (store_read_once(r->stored, r->store, key.text, chunk->pack_offset, chunk->stored_size, err) < 0)
+        return error_code(err);
     if (chunk_decode(r->content, chunk, r->stored, chunk->stored_size)) return 0;
-    return error_set(err, -EIO, "%s is damaged", a.read.key);
+    return error_set(err, -EIO, "%s is damaged", key.text);
 }
 
 static int load(struct blob_reader *r, const struct blob *blob, const struct chunk *chunk, dsec_error *err) {

@@ -5,9 +5,7 @@
 #include "image/stored_layer.h"
 #include "image/upkeep.h"
 
-#include <semaphore.h>
 #include <stdio.h>
-#include <unistd.h>
 
 enum { READ_TRIES = 4, RETRY_MS = 500 };
 
@@ -42,27 +40,11 @@ static int note_damaged_pack(struct verification *v, const struct pack_id *pack,
     return code < 0 && code != -EACCES ? fault_not_of_request(err) : 0;
 }
 
-struct awaited_read {
-    struct store_read read;
-    sem_t done;
-};
-
-static void on_read(struct store_read *read) {
-    sem_post(&CONTAINER_OF(read, struct awaited_read, read)->done);
-}
-
 static int read_range(struct verification *v, const struct pack_id *pack, uint64_t offset, size_t size,
                       dsec_error *err) {
     for (int tries = 1;; tries++) {
-        struct awaited_read awaited = {{.offset = offset, .size = size, .into = v->stored, .done = on_read}};
-        snprintf(awaited.read.key, sizeof awaited.read.key, "%s", pack_key(pack).text);
-        sem_init(&awaited.done, 0, 0);
-        store_read_submit(v->repository->store, &awaited.read);
-        TEMP_FAILURE_RETRY(sem_wait(&awaited.done));
-        sem_destroy(&awaited.done);
-        int code = awaited.read.failure.code;
+        int code = store_read_once(v->stored, v->repository->store, pack_key(pack).text, offset, size, err);
         if (code == 0 || code == -ENOENT || code == -ENODATA) return code;
-        *err = awaited.read.failure;
         if (tries == READ_TRIES || progress_pause(v->progress, RETRY_MS, err) < 0) return fault_not_of_request(err);
     }
 }

@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "store/driver.h"
 
 #include "base/clock.h"
@@ -6,7 +7,9 @@
 #include "store/thread.h"
 
 #include <limits.h>
+#include <semaphore.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { FIRST_PAUSE_MS = 50, LONGEST_PAUSE_MS = 2000 };
 
@@ -209,4 +212,24 @@ void store_read_submit(struct store *store, struct store_read *read) {
     else
         check_key(read->key, &read->failure);
     store->driver->submit(store, read);
+}
+
+struct blocking_read {
+    struct store_read read;
+    sem_t ended;
+};
+
+static void on_blocking_read(struct store_read *read) {
+    sem_post(&CONTAINER_OF(read, struct blocking_read, read)->ended);
+}
+
+int store_read_once(void *into, struct store *store, const char *key, uint64_t offset, size_t size, dsec_error *err) {
+    if (check_key(key, err) < 0) return -EINVAL;
+    struct blocking_read b = {{.offset = offset, .size = size, .into = into, .done = on_blocking_read}};
+    text_copy(b.read.key, sizeof b.read.key, key);
+    sem_init(&b.ended, 0, 0);
+    store_read_submit(store, &b.read);
+    TEMP_FAILURE_RETRY(sem_wait(&b.ended));
+    sem_destroy(&b.ended);
+    return b.read.failure.code ? error_set(err, b.read.failure.code, "%s", b.read.failure.message) : 0;
 }

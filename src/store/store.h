@@ -63,3 +63,5 @@ enum { STORE_READ_MAX = 4 << 20 };
 
 /* Never blocks, and never calls back before it returns. Reads that hang do not hold up others, up to 256 of them. */
 void store_read_submit(struct store *store, struct store_read *read);
+/* One such read, which blocks. Not for a callback. */
+int store_read_once(void *into, struct store *store, const char *key, uint64_t offset, size_t size, dsec_error *err);

@@ -232,7 +232,7 @@ static void check_random_read(const char *key, const struct model_object *object
     dsec_error err;
     uint8_t got[MODEL_BYTES_MAX];
     size_t offset = random_below(object->size + 3), size = 1 + random_below(object->size / 2 + 1);
-    int code = read_range(got, store, key, offset, size, &err);
+    int code = (random_below(2) ? read_range : store_read_once)(got, store, key, offset, size, &err);
     assert_int_equal(code, !object->exists ? -ENOENT : offset + size > object->size ? -ENODATA : 0);
     if (code == 0) assert_memory_equal(got, object->content + offset, size);
 }
