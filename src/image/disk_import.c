@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "image/qcow2.h"
+#include "layer/bytes.h"
 #include "layer/paths.h"
 
 #include <inttypes.h>
@@ -10,10 +11,6 @@
 #define VHD_COOKIE "conectix"
 
 enum { SECTOR = 512, TAR_MAGIC_AT = 257, BOOT_SIGNATURE_AT = 510, ISO_MARK_AT = 32769, PIECE_BYTES = 4096 };
-
-static bool has_at(const uint8_t *start, size_t size, size_t offset, const char *mark) {
-    return size >= offset + strlen(mark) && memcmp(start + offset, mark, strlen(mark)) == 0;
-}
 
 static int unsupported(const char *format, dsec_error *err) {
     return error_set(err, -EINVAL, "this is a disk in the %s format, which is not supported; " CONVERT_DISK, format);
@@ -31,13 +28,13 @@ static int refuse_filesystem(const uint8_t *start, size_t size, dsec_error *err)
                        {"ext2, ext3 or ext4", 1080, "\x53\xef"},
                        {"Btrfs", 65600, "_BHRfS_M"}};
     bool starts_blank = size >= SECTOR && bytes_are_zero(start, SECTOR);
-    if (starts_blank && has_at(start, size, ISO_MARK_AT, "CD001"))
+    if (starts_blank && bytes_have_at(start, size, ISO_MARK_AT, "CD001"))
         return error_set(err, -EINVAL,
                          "this is an ISO image that cannot boot as a disk, and a VM has no CD drive; "
                          "install it on a raw or qcow2 disk, and import that");
     for (size_t i = 0; i < COUNT_OF(filesystems); i++)
         if ((starts_blank || filesystems[i].offset == 0) &&
-            has_at(start, size, filesystems[i].offset, filesystems[i].mark))
+            bytes_have_at(start, size, filesystems[i].offset, filesystems[i].mark))
             return error_set(err, -EINVAL,
                              "this is a bare %s filesystem, with no partition table or boot sector; mount it and "
                              "import the directory, for a container or a microVM",
@@ -56,12 +53,12 @@ int disk_recognise(enum disk_format *out, const uint8_t *start, size_t size, dse
     };
     *out = DISK_NONE;
     /* An archive starts with a file's name, which could be anything. */
-    if (has_at(start, size, TAR_MAGIC_AT, "ustar")) return 0;
+    if (bytes_have_at(start, size, TAR_MAGIC_AT, "ustar")) return 0;
     for (size_t i = 0; i < COUNT_OF(others); i++)
-        if (has_at(start, size, others[i].offset, others[i].mark)) return unsupported(others[i].format, err);
-    if (has_at(start, size, 0, QCOW2_MAGIC))
+        if (bytes_have_at(start, size, others[i].offset, others[i].mark)) return unsupported(others[i].format, err);
+    if (bytes_have_at(start, size, 0, QCOW2_MAGIC))
         *out = DISK_QCOW2;
-    else if (has_at(start, size, BOOT_SIGNATURE_AT, "\x55\xaa")) /* a disk with a GPT has an MBR too */
+    else if (bytes_have_at(start, size, BOOT_SIGNATURE_AT, "\x55\xaa")) /* a disk with a GPT has an MBR too */
         *out = DISK_RAW;
     return *out == DISK_NONE ? refuse_filesystem(start, size, err) : 0;
 }
@@ -161,7 +158,7 @@ static uint64_t sectors_in_mbr(const uint8_t *sector) {
 /* A GPT names the sector of its second copy, which is the last. */
 static uint64_t sectors_in_gpt(const uint8_t *sector) {
     enum { OTHER_COPY_AT = 32 };
-    return has_at(sector, SECTOR, 0, "EFI PART") ? number_at(sector + OTHER_COPY_AT, 8) + 1 : 0;
+    return bytes_have_at(sector, SECTOR, 0, "EFI PART") ? number_at(sector + OTHER_COPY_AT, 8) + 1 : 0;
 }
 
 static int check_raw(const struct spool *spool, dsec_error *err) {
@@ -170,7 +167,7 @@ static int check_raw(const struct spool *spool, dsec_error *err) {
         spool_read(last, spool, spool->size - SECTOR, SECTOR, err) < 0)
         return fault_not_of_request(err);
     /* A VHD of fixed size is a raw disk with a footer. */
-    if (has_at(last, SECTOR, 0, VHD_COOKIE)) return unsupported("VHD", err);
+    if (bytes_have_at(last, SECTOR, 0, VHD_COOKIE)) return unsupported("VHD", err);
     if (spool->size % SECTOR)
         return error_set(err, -EINVAL, "the raw disk is truncated: its size is not a multiple of %d bytes", SECTOR);
     if (MAX(sectors_in_mbr(first), sectors_in_gpt(first + SECTOR)) > spool->size / SECTOR)

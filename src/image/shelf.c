@@ -9,6 +9,7 @@
 #include "iam/warrant.h"
 #include "image/extend.h"
 #include "image/names.h"
+#include "layer/bytes.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -65,14 +66,10 @@ void shelf_encode(struct buffer *out, const struct shelf_entry *entry) {
     buffer_append(out, buffer_data(&entry->ticket), buffer_size(&entry->ticket));
 }
 
-static bool begins_with(const void *data, size_t size, const char *prefix) {
-    return size >= strlen(prefix) && memcmp(data, prefix, strlen(prefix)) == 0;
-}
-
 int shelf_decode(struct shelf_entry *out, const void *data, size_t size, dsec_error *err) {
     size_t slot_at = strlen(FORMAT_LINE), body_at = slot_at + SLOT_LENGTH + 1;
-    bool has_our_format = begins_with(data, size, FORMAT_LINE);
-    if (!has_our_format && begins_with(data, size, FORMAT_PREFIX))
+    bool has_our_format = bytes_have_at(data, size, 0, FORMAT_LINE);
+    if (!has_our_format && bytes_have_at(data, size, 0, FORMAT_PREFIX))
         return error_set(err, -ENOTSUP, "it was stored by a later version of dsecd");
     struct shelf_entry entry = {0};
     if (!has_our_format || !read_slot(&entry.slot, (const char *)data + slot_at, size - slot_at))

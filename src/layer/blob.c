@@ -2,6 +2,7 @@
 #include "layer/blob.h"
 
 #include "base/memory.h"
+#include "layer/bytes.h"
 
 #include <pthread.h>
 #include <string.h>

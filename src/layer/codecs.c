@@ -2,10 +2,10 @@
 #include "layer/codecs.h"
 
 #include "base/memory.h"
+#include "layer/bytes.h"
 
 #include <bzlib.h>
 #include <lzma.h>
-#include <string.h>
 #include <zlib.h>
 #include <zstd.h>
 
@@ -108,19 +108,15 @@ static void zstd_end(void *stream) {
     ZSTD_freeDCtx(stream);
 }
 
-static bool has_at(const uint8_t *start, size_t size, size_t offset, const char *magic) {
-    return size >= offset + strlen(magic) && memcmp(start + offset, magic, strlen(magic)) == 0;
-}
-
 const struct codec *codec_of(const uint8_t *start, size_t size) {
     static const struct codec gzip = {"gzip", gzip_begin, gzip_decode, gzip_end},
                               bzip2 = {"bzip2", bzip2_begin, bzip2_decode, bzip2_end},
                               xz = {"xz", xz_begin, xz_decode, xz_end},
                               zstd = {"zstd", zstd_begin, zstd_decode, zstd_end};
-    if (has_at(start, size, 0, "\x1f\x8b")) return &gzip;
+    if (bytes_have_at(start, size, 0, "\x1f\x8b")) return &gzip;
     /* A tar archive starts with a name, which could well be BZh. */
-    if (has_at(start, size, 0, "BZh") && has_at(start, size, 4, "1AY&SY")) return &bzip2;
-    if (has_at(start, size, 0, "\3757zXZ")) return &xz;
-    bool is_skippable_frame = has_at(start, size, 1, "\x2a\x4d\x18") && start[0] >> 4 == 5;
-    return has_at(start, size, 0, "\x28\xb5\x2f\xfd") || is_skippable_frame ? &zstd : NULL;
+    if (bytes_have_at(start, size, 0, "BZh") && bytes_have_at(start, size, 4, "1AY&SY")) return &bzip2;
+    if (bytes_have_at(start, size, 0, "\3757zXZ")) return &xz;
+    bool is_skippable_frame = bytes_have_at(start, size, 1, "\x2a\x4d\x18") && start[0] >> 4 == 5;
+    return bytes_have_at(start, size, 0, "\x28\xb5\x2f\xfd") || is_skippable_frame ? &zstd : NULL;
 }

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/room.h"
+#include "layer/bytes.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -24,11 +25,6 @@ int spool_open(struct spool *out, int directory_fd, dsec_error *err) {
 
 void spool_close(struct spool *spool) {
     fd_close(&spool->fd);
-}
-
-bool bytes_are_zero(const void *data, size_t size) {
-    const uint8_t *bytes = data;
-    return size == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0);
 }
 
 int spool_write(struct spool *spool, uint64_t offset, const void *data, size_t size, dsec_error *err) {

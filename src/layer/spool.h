@@ -22,5 +22,3 @@ int spool_write(struct spool *spool, uint64_t offset, const void *data, size_t s
 int spool_read(void *out, const struct spool *spool, uint64_t offset, size_t size, dsec_error *err);
 /* How many of the next `size` bytes are in a hole, and so need not be read. Moves the descriptor's position. */
 uint64_t spool_hole_bytes(const struct spool *spool, uint64_t offset, uint64_t size);
-
-bool bytes_are_zero(const void *data, size_t size);

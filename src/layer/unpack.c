@@ -1,6 +1,7 @@
 #include "layer/unpack.h"
 
 #include "base/memory.h"
+#include "layer/bytes.h"
 #include "layer/paths.h"
 #include "layer/tar_entry.h"
 
