@@ -2,7 +2,6 @@
 
 #include "base/memory.h"
 #include "image/assembly.h"
-#include "image/stack_note.h"
 #include "layer/paths.h"
 
 #include <inttypes.h>

@@ -14,6 +14,3 @@ int notice_post(struct object_key *posted, struct repository *r, const char *fol
 int notices_read(struct key_set *keys, struct key_set *seen, struct repository *r, const char *folder, dsec_error *err);
 /* Adds the keys of the notices themselves: this node's, and any that have lapsed. */
 int notices_list_removable(struct key_set *notices, struct repository *r, const char *folder, dsec_error *err);
-
-/* Removes each object. */
-int objects_remove(struct repository *r, const struct key_set *keys, dsec_error *err);

@@ -1,6 +1,7 @@
 #include "image/repository.h"
 
 #include "base/caller.h"
+#include "base/memory.h"
 #include "base/text.h"
 #include "image/images.h"
 
@@ -52,4 +53,21 @@ int repository_admit(struct repository *r, const char *project, dsec_error *err)
         return fault_not_of_request(err);
     r->admits_projects = true;
     return 0;
+}
+
+struct removal {
+    struct store *store;
+    const char **keys;
+};
+
+static int remove_one(void *context, size_t index, dsec_error *err) {
+    struct removal *removal = context;
+    return store_remove(removal->store, removal->keys[index], err) < 0 ? fault_not_of_request(err) : 0;
+}
+
+int objects_remove(struct repository *r, const struct key_set *keys, dsec_error *err) {
+    AUTO_FREE const char **texts = must_calloc(key_set_size(keys), sizeof *texts);
+    size_t count = 0;
+    KEY_SET_EACH (key, keys) texts[count++] = key->text;
+    return parallel_each(count, remove_one, &(struct removal){r->store, texts}, err);
 }

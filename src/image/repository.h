@@ -45,6 +45,7 @@ struct object_key {
 };
 
 struct object_key object_key(const char *folder, const char *name);
+int objects_remove(struct repository *r, const struct key_set *keys, dsec_error *err);
 
 /* Refuses a store of a later format, and with `for_writing` marks an empty one as ours. Asks the store only once. */
 int repository_check(struct repository *r, bool for_writing, dsec_error *err);

@@ -8,7 +8,6 @@
 #include "image/import.h"
 #include "image/legacy.h"
 #include "image/lookup.h"
-#include "image/notices.h"
 #include "image/pins.h"
 #include "image/stack_note.h"
 #include "image/top_layer.h"
@@ -36,6 +35,30 @@ void stack_init(struct stack *s, const char *project, const char *const *names, 
     s->view_fd = -1;
     s->shown.view_fd = &s->view_fd;
     for (size_t i = 0; i < count; i++) s->images[i].name = must_strdup(names[i]);
+}
+
+size_t stack_layer_count(const struct stack *s) {
+    return s->recalled_layers ? s->recalled_count : s->mount_count;
+}
+
+const struct digest *stack_layer_digest(const struct stack *s, size_t index) {
+    return s->recalled_layers ? &s->recalled_layers[index] : &layer_mount_shape(s->mounts[index])->digest;
+}
+
+/* Those that were recalled follow those that were adopted. */
+struct layer_mount *stack_layer(const struct stack *s, size_t index) {
+    return s->mounts[s->mount_count - stack_layer_count(s) + index];
+}
+
+const struct image_config *stack_config(const struct stack *s) {
+    static const struct image_config none = {.cwd = "", .user = ""};
+    return s->shown.config.cwd ? &s->shown.config : &none;
+}
+
+static bool has_legacy_layer(const struct stack *s) {
+    for (size_t i = 0; i < s->mount_count; i++)
+        if (layer_mount_shape(s->mounts[i])->is_legacy) return true;
+    return false;
 }
 
 static int find_image(void *context, size_t index, dsec_error *err) {
@@ -226,7 +249,7 @@ static int carry_out(struct plan *p, dsec_error *err) {
     (p->footing ? describe_above : describe)(s, p);
     if (add_top_layer(s, p, err) < 0) return error_code(err);
     if (s->for_pager) pager_prefetch(c->pager, s->for_pager);
-    if (!s->transient.first && !stack_has_legacy_layer(s)) s->shown.note = stack_note(s);
+    if (!s->transient.first && !has_legacy_layer(s)) s->shown.note = stack_note(s);
     /* A node may have the right only to read its store. It then runs unprotected, which can cost a sandbox its life
      * but never gives it wrong data. */
     if (pins_post(c->repository->pins, err) < 0)

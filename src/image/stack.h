@@ -53,3 +53,9 @@ int stack_adopt(struct stack *s, const struct stack_context *c, const struct dig
 int stack_check_names(const struct stack *s, const struct stack_context *c, dsec_error *err);
 /* Also for after a failure. */
 void stack_fini(struct stack *s, const struct stack_context *c);
+
+/* These hold for a recalled stack too. The layers are lowest first, and without the platform's. */
+size_t stack_layer_count(const struct stack *s);
+const struct digest *stack_layer_digest(const struct stack *s, size_t index);
+struct layer_mount *stack_layer(const struct stack *s, size_t index);
+const struct image_config *stack_config(const struct stack *s);

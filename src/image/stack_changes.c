@@ -5,8 +5,6 @@
 #include "base/memory.h"
 #include "image/assembly.h"
 #include "image/blob_reader.h"
-#include "image/notices.h"
-#include "image/stack_note.h"
 #include "layer/change_tar.h"
 #include "layer/erofs.h"
 #include "layer/xattrs.h"

@@ -5,30 +5,6 @@
 
 enum { NOTE_FORMAT = 1 };
 
-size_t stack_layer_count(const struct stack *s) {
-    return s->recalled_layers ? s->recalled_count : s->mount_count;
-}
-
-const struct digest *stack_layer_digest(const struct stack *s, size_t index) {
-    return s->recalled_layers ? &s->recalled_layers[index] : &layer_mount_shape(s->mounts[index])->digest;
-}
-
-/* Those that were recalled follow those that were adopted. */
-struct layer_mount *stack_layer(const struct stack *s, size_t index) {
-    return s->mounts[s->mount_count - stack_layer_count(s) + index];
-}
-
-const struct image_config *stack_config(const struct stack *s) {
-    static const struct image_config none = {.cwd = "", .user = ""};
-    return s->shown.config.cwd ? &s->shown.config : &none;
-}
-
-bool stack_has_legacy_layer(const struct stack *s) {
-    for (size_t i = 0; i < s->mount_count; i++)
-        if (layer_mount_shape(s->mounts[i])->is_legacy) return true;
-    return false;
-}
-
 char *stack_note(const struct stack *s) {
     json_t *layers = json_array(), *images = json_array();
     for (size_t i = 0; i < stack_layer_count(s); i++) {
