@@ -50,12 +50,6 @@ void image_words_add(struct oci_words *words, const struct oci_words *more) {
     for (size_t i = 0; i < more->count; i++) add_word(words, more->items[i]);
 }
 
-void image_words_clear(struct oci_words *words) {
-    while (words->count > 0) free(words->items[--words->count]);
-    free(words->items);
-    words->items = NULL;
-}
-
 static void overlay_text(char **text, const char *upper) {
     if (*text && !*upper) return;
     free(*text);
@@ -65,8 +59,8 @@ static void overlay_text(char **text, const char *upper) {
 void image_config_overlay(struct image_config *config, const struct image_config *upper) {
     image_words_add(&config->env, &upper->env);
     /* As in a Dockerfile, a new entrypoint drops the arguments that were meant for the old one. */
-    if (upper->entrypoint.count > 0) image_words_clear(&config->entrypoint);
-    if (upper->entrypoint.count > 0 || upper->cmd.count > 0) image_words_clear(&config->cmd);
+    if (upper->entrypoint.count > 0) oci_words_fini(&config->entrypoint);
+    if (upper->entrypoint.count > 0 || upper->cmd.count > 0) oci_words_fini(&config->cmd);
     image_words_add(&config->entrypoint, &upper->entrypoint);
     image_words_add(&config->cmd, &upper->cmd);
     overlay_text(&config->cwd, upper->cwd);
@@ -74,9 +68,9 @@ void image_config_overlay(struct image_config *config, const struct image_config
 }
 
 void image_config_fini(struct image_config *config) {
-    image_words_clear(&config->env);
-    image_words_clear(&config->entrypoint);
-    image_words_clear(&config->cmd);
+    oci_words_fini(&config->env);
+    oci_words_fini(&config->entrypoint);
+    oci_words_fini(&config->cmd);
     free(config->cwd);
     free(config->user);
 }

@@ -19,7 +19,6 @@ bool image_config_from_json(struct image_config *out, const json_t *json);
 int image_labels_check(struct oci_words labels, dsec_error *err);
 /* These own their strings. */
 void image_words_add(struct oci_words *words, const struct oci_words *more);
-void image_words_clear(struct oci_words *words);
 json_t *image_words_to_json(const struct oci_words *words);
 /* A missing array is an empty one. */
 bool image_words_from_json(struct oci_words *out, const json_t *array);

@@ -149,7 +149,7 @@ struct image_info *manifest_describe(const struct manifest *m) {
 
 static void info_fini(struct image_info *info) {
     image_config_fini(&info->config);
-    image_words_clear(&info->labels);
+    oci_words_fini(&info->labels);
     free(info->layers);
     free(info->project);
     free(info->source);

@@ -2,6 +2,7 @@
 #include "layer/blob.h"
 
 #include "base/memory.h"
+#include "base/rng.h"
 #include "layer/bytes.h"
 
 #include <pthread.h>
@@ -26,11 +27,9 @@ enum {
 
 static uint64_t gear[256];
 
-static uint64_t mix(uint64_t x) {
-    x = (x + 1) * 0x9e3779b97f4a7c15;
-    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
-    x = (x ^ x >> 27) * 0x94d049bb133111eb;
-    return x ^ x >> 31;
+/* The value at that place in the sequence of seed 0. */
+static uint64_t mix(uint64_t place) {
+    return rng_mix((place + 1) * UINT64_C(0x9e3779b97f4a7c15));
 }
 
 static void make_gear(void) {

@@ -4,16 +4,16 @@
 
 #include <string.h>
 
-static void words_fini(struct oci_words *words) {
+void oci_words_fini(struct oci_words *words) {
     for (size_t i = 0; i < words->count; i++) free(words->items[i]);
     free(words->items);
     *words = (struct oci_words){0};
 }
 
 void oci_image_fini(struct oci_image *image) {
-    words_fini(&image->env);
-    words_fini(&image->entrypoint);
-    words_fini(&image->cmd);
+    oci_words_fini(&image->env);
+    oci_words_fini(&image->entrypoint);
+    oci_words_fini(&image->cmd);
     free(image->cwd);
     free(image->user);
     for (size_t i = 0; i < image->layer_count; i++) free(image->layers[i].path);
@@ -72,7 +72,7 @@ static int read_settings(struct oci_image *image, json_t *settings, dsec_error *
         return -EINVAL;
     settle_variables(&image->env);
     /* ENTRYPOINT [""] is how a Dockerfile takes back its base's. */
-    if (image->entrypoint.count == 1 && !*image->entrypoint.items[0]) words_fini(&image->entrypoint);
+    if (image->entrypoint.count == 1 && !*image->entrypoint.items[0]) oci_words_fini(&image->entrypoint);
     if (*image->cwd && *image->cwd != '/') {
         size_t size = strlen(image->cwd) + 1;
         image->cwd = must_realloc(image->cwd, size + 1);

@@ -14,6 +14,9 @@ struct oci_words {
     size_t count;
 };
 
+/* For words that own their strings. Leaves an empty list. */
+void oci_words_fini(struct oci_words *words);
+
 struct oci_layer {
     struct digest diff_id; /* of the uncompressed tar, from the config */
     bool has_digest;       /* the manifest.json of `docker save` states neither of the next two */

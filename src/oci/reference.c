@@ -66,7 +66,7 @@ static bool is_sha256(const char *text) {
 }
 
 static bool is_digest(const char *text) {
-    return strncmp(text, DIGEST_PREFIX, strlen(DIGEST_PREFIX)) == 0 && is_sha256(text + strlen(DIGEST_PREFIX));
+    return text_starts_with(text, DIGEST_PREFIX) && is_sha256(text + strlen(DIGEST_PREFIX));
 }
 
 /* The length of the first component if that is a registry, or else 0. */
@@ -123,6 +123,5 @@ bool oci_name_is_reference(const char *name) {
     struct reference parsed;
     if (reference_parse(&parsed, name, NULL) < 0) return false;
     /* Capitals alone make a host for Docker, but "Team/tools" is far likelier to be a name in the store. */
-    return strchr(name, ':') || strcspn(name, ".") < registry_length(name) ||
-           strncmp(name, "localhost/", strlen("localhost/")) == 0;
+    return strchr(name, ':') || strcspn(name, ".") < registry_length(name) || text_starts_with(name, "localhost/");
 }

@@ -1,5 +1,7 @@
 #include "pager/readahead.h"
 
+#include <sys/param.h>
+
 enum { TOUCHED = 1, GUESSED = 2 };
 
 enum {
@@ -10,10 +12,6 @@ enum {
     TOP_UP_BYTES = 512 << 10, /* about what a store delivers in the time of one round trip */
     CHUNKS_LOOKED_AT_MAX = 512,
 };
-
-static uint64_t smaller(uint64_t a, uint64_t b) {
-    return a < b ? a : b;
-}
 
 bool readahead_touch(struct readahead *ahead, uint32_t index, bool missed) {
     uint8_t marks = ahead->marks[index];
@@ -34,7 +32,7 @@ static uint64_t window_bytes(const struct readahead *ahead, uint32_t last) {
         run += ahead->chunks[last - back].stored_size;
     }
     uint64_t window = run / RUN_PER_WINDOW;
-    return window < WINDOW_MIN ? WINDOW_MIN : smaller(window, READAHEAD_WINDOW_MAX);
+    return window < WINDOW_MIN ? WINDOW_MIN : MIN(window, READAHEAD_WINDOW_MAX);
 }
 
 static bool is_candidate(const struct readahead *ahead, uint32_t index, const struct readahead_world *world) {
@@ -51,12 +49,11 @@ static bool buy(struct readahead *ahead, uint32_t index, const struct readahead_
 
 static void guess_forwards(struct readahead *ahead, uint32_t last, const struct readahead_world *world) {
     uint64_t window = window_bytes(ahead, last), covered = 0;
-    uint32_t index = last + 1, end = (uint32_t)smaller(ahead->chunk_count, (uint64_t)index + CHUNKS_LOOKED_AT_MAX);
+    uint32_t index = last + 1, end = (uint32_t)MIN(ahead->chunk_count, (uint64_t)index + CHUNKS_LOOKED_AT_MAX);
     while (index < end && covered < window && !is_candidate(ahead, index, world))
         covered += ahead->chunks[index++].stored_size;
     /* While much is on its way, credit is left to gather, so that it buys few and large reads. */
-    if (covered >= window || smaller(ahead->credit_bytes, window - covered) < smaller(covered / 2, TOP_UP_BYTES))
-        return;
+    if (covered >= window || MIN(ahead->credit_bytes, window - covered) < MIN(covered / 2, TOP_UP_BYTES)) return;
     for (; index < end && covered < window; covered += ahead->chunks[index++].stored_size)
         if (is_candidate(ahead, index, world) && !buy(ahead, index, world)) return;
 }

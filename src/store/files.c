@@ -13,7 +13,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -88,9 +87,6 @@ int files_create(struct store *store, dsec_error *err) {
 }
 
 static int check_room(int root_fd, size_t size, dsec_error *err) {
-    /* Filesystems without a size of their own report zero. */
-    struct statvfs fs;
-    if (fstatvfs(root_fd, &fs) == 0 && fs.f_blocks == 0) return 0;
     return room_check(root_fd, size, err) < 0 ? err->code = contract_code(err->code) : 0;
 }
 

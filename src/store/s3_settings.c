@@ -1,6 +1,7 @@
 #include "store/s3_settings.h"
 
 #include "base/memory.h"
+#include "base/text.h"
 #include "store/driver.h"
 
 #include <curl/curl.h>
@@ -70,7 +71,7 @@ static int parse_query(char **endpoint, char **region, char *query, dsec_error *
 
 /* Stores other than Amazon's seldom have a host name for each bucket, so the bucket goes in the path. */
 static int use_endpoint(struct s3_settings *s, const char *endpoint, dsec_error *err) {
-    bool is_web = strncmp(endpoint, "http://", 7) == 0 || strncmp(endpoint, "https://", 8) == 0;
+    bool is_web = text_starts_with(endpoint, "http://") || text_starts_with(endpoint, "https://");
     const char *host = is_web ? strchr(endpoint, '/') + 2 : "", *path = strchrnul(host, '/');
     s->host = must_copy(host, (size_t)(path - host));
     CURLU *parser = curl_url();
@@ -87,7 +88,7 @@ static int use_endpoint(struct s3_settings *s, const char *endpoint, dsec_error 
 }
 
 static void use_amazon(struct s3_settings *s) {
-    const char *domain = strncmp(s->region, "cn-", 3) == 0 ? "amazonaws.com.cn" : "amazonaws.com";
+    const char *domain = text_starts_with(s->region, "cn-") ? "amazonaws.com.cn" : "amazonaws.com";
     /* Amazon's certificates cover one more label, so a bucket with a dot in it cannot be a host. */
     bool is_label = is_made_of(s->bucket, LOWER_AND_DIGITS "-", 63);
     s->host = must_format("%s%ss3.%s.%s", is_label ? s->bucket : "", is_label ? "." : "", s->region, domain);
@@ -114,7 +115,7 @@ static int read_environment(struct s3_settings *s, dsec_error *err) {
     s->ca_bundle = copy_variable("AWS_CA_BUNDLE");
     if (s->ca_bundle && access(s->ca_bundle, R_OK) < 0) return error_errno(err, "AWS_CA_BUNDLE: %s", s->ca_bundle);
     /* libcurl reads every other proxy variable in both cases. */
-    if (strncmp(s->origin, "http:", 5) == 0 && !getenv("http_proxy")) s->proxy = copy_variable("HTTP_PROXY");
+    if (text_starts_with(s->origin, "http:") && !getenv("http_proxy")) s->proxy = copy_variable("HTTP_PROXY");
     return 0;
 }
 

@@ -5,7 +5,6 @@
 #include "base/text.h"
 
 #include <openssl/hmac.h>
-#include <stdio.h>
 #include <string.h>
 
 #define ALGORITHM "AWS4-HMAC-SHA256"
@@ -25,11 +24,10 @@ static const char *as_text(struct buffer *b) {
 void s3_encode(struct buffer *out, const char *text, bool keep_slashes) {
     static const char unreserved[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._~";
     for (; *text; text++) {
-        char escape[4];
         if (strchr(unreserved, *text) || (*text == '/' && keep_slashes))
             buffer_append(out, text, 1);
         else
-            buffer_append(out, escape, (size_t)snprintf(escape, sizeof escape, "%%%02X", (unsigned char)*text));
+            buffer_printf(out, "%%%02X", (unsigned char)*text);
     }
 }
 
