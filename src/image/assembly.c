@@ -226,13 +226,8 @@ static int add_merged(struct assembly *a, dsec_error *err) {
 int assembly_add_image(struct assembly *a, const struct oci_image *image, struct blob_supplier *supplier,
                        dsec_error *err) {
     struct manifest *m = a->manifest;
-    struct image_config config = {
-        {must_calloc(image->env.count, sizeof(char *))}, image->entrypoint, image->cmd, image->cwd, image->user};
-    /* Docker ignores the others too. */
-    for (char **variable = image->env.items; variable < image->env.items + image->env.count; variable++)
-        if (**variable != '=' && strchr(*variable, '=')) config.env.items[config.env.count++] = *variable;
+    struct image_config config = {image->env, image->entrypoint, image->cmd, image->cwd, image->user};
     image_config_overlay(&m->info.config, &config);
-    free(config.env.items);
     if (image_config_check(&m->info.config, err) < 0) return error_code(err);
     for (const struct oci_layer *layer = image->layers; layer < image->layers + image->layer_count; layer++) {
         a->chain = chain_extend(&a->chain, "layer", layer->diff_id.hex);

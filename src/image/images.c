@@ -296,11 +296,10 @@ int images_await_settling(struct images *images, dsec_error *err) {
 }
 
 int images_store_has_mark(bool *out, struct images *images, const char *node_id, dsec_error *err) {
-    uint64_t settle_ms = store_settle_ms(images->repository.store);
     if (find_mark(out, images, node_id, err) < 0) return error_code(err);
-    if (*out || settle_ms == 0) return 0;
+    if (*out) return 0;
     /* A mark that has just been left may not show here yet. */
-    return progress_pause(&images->life, settle_ms, err) < 0 ? error_code(err) : find_mark(out, images, node_id, err);
+    return images_await_settling(images, err) < 0 ? error_code(err) : find_mark(out, images, node_id, err);
 }
 
 int images_verify(struct verify_report *out, struct images *images, const char *project, const char *name,

@@ -25,7 +25,7 @@ struct oci_layer {
     char *path; /* of the blob in an archive; NULL for a registry's */
 };
 
-/* Strings are never NULL, and are UTF-8 without NUL. */
+/* Strings are never NULL, and are UTF-8 without NUL. Each variable is NAME=VALUE. */
 struct oci_image {
     struct oci_words env, entrypoint, cmd;
     char *cwd, *user;
