@@ -7,6 +7,9 @@
 
 #define BACKLOG_MAX (64 * KIB)
 
+/* Matching takes the square of a path's length, and no name in one can be this long. */
+enum { MATCHED_BYTES_MAX = 1024 };
+
 static const dsec_error gone = {-ECANCELED, "the client hung up"};
 
 /* With `pool`, it also gives what each '*' stood for. */
@@ -26,8 +29,7 @@ static bool matches(char **out, struct pool *pool, const char *pattern, const ch
 
 const struct route *route_find(const struct route *routes, const char *method, const char *path) {
     char *unused[3];
-    /* Matching takes the square of its length, and no name in it can be that long. */
-    if (strlen(path) > 1024) path = "/";
+    if (strlen(path) > MATCHED_BYTES_MAX) return NULL;
     for (; routes->pattern; routes++)
         if ((!method || !routes->method || strcmp(routes->method, method) == 0) &&
             matches(unused, NULL, routes->pattern, path))
@@ -168,7 +170,7 @@ int exchange_await_reader(struct exchange *x, dsec_error *err) {
     return 0;
 }
 
-unsigned status_of(const struct status_row *table, int code) {
+unsigned status_for_code(const struct status_row *table, int code) {
     while (table->code && table->code != code) table++;
     return table->status;
 }
@@ -233,7 +235,7 @@ void exchange_start(struct gateway *gateway, struct http_request *http, const st
                            pool_text(&s->pool, "%s", http_target(http)),
                            {"", ""},
                            .http = http};
-    if (strlen(path) <= 1024) matches(x->parameters, x->pool, route->pattern, path);
+    if (strlen(path) <= MATCHED_BYTES_MAX) matches(x->parameters, x->pool, route->pattern, path);
     http_copy_headers(&x->headers, http);
     http_copy_query(&x->query, http);
     http_watch(http, &events, x);

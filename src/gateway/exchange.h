@@ -83,4 +83,4 @@ struct status_row {
 };
 
 /* The table ends with a row whose code is 0, which has the status for all others. */
-unsigned status_of(const struct status_row *table, int code);
+unsigned status_for_code(const struct status_row *table, int code);

@@ -107,7 +107,7 @@ static void refuse(struct exchange *x, const dsec_error *failure) {
                                                  {-ESRCH, 404},  {-ENOTSUP, 405}, {0, 503}};
     add_guards(x);
     if (failure->code == -ENOKEY) exchange_add_header(x, "WWW-Authenticate", "Bearer");
-    exchange_reply(x, status_of(statuses, failure->code),
+    exchange_reply(x, status_for_code(statuses, failure->code),
                    json_pack("{s:s, s:o}", "error", error_name(failure->code), "detail",
                              json_of_data(failure->message, strlen(failure->message))));
 }

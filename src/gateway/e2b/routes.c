@@ -7,7 +7,7 @@ json_t *control_error(const dsec_error *failure) {
                                                  {-EPERM, 403},     {-EACCES, 403},  {-ENOENT, 404},    {-ESRCH, 404},
                                                  {-ESHUTDOWN, 404}, {-EEXIST, 409},  {-E2BIG, 413},     {-EDQUOT, 429},
                                                  {-ENOTSUP, 501},   {-EAGAIN, 503},  {-EHOSTDOWN, 500}, {0, 500}};
-    return json_pack("{s:i, s:o}", "code", (int)status_of(statuses, failure->code), "message",
+    return json_pack("{s:i, s:o}", "code", (int)status_for_code(statuses, failure->code), "message",
                      json_of_data(failure->message, strlen(failure->message)));
 }
 
@@ -27,7 +27,7 @@ void envd_refuse(struct exchange *x, const dsec_error *failure) {
         {-EPERM, 403},   {-EACCES, 403}, {-EROFS, 403},     {-ENOENT, 404},       {-E2BIG, 413},      {-EAGAIN, 429},
         {-ENOTSUP, 501}, {-ESRCH, 502},  {-ESHUTDOWN, 502}, {-ECONNREFUSED, 502}, {-ECONNRESET, 502}, {-EPROTO, 502},
         {-EDQUOT, 507},  {-ENOSPC, 507}, {0, 500}};
-    unsigned status = status_of(statuses, failure->code);
+    unsigned status = status_for_code(statuses, failure->code);
     exchange_reply(x, status, json_pack("{s:i, s:s}", "code", (int)status, "message", envd_message(x, failure)));
 }
 

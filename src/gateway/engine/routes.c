@@ -11,7 +11,7 @@ static void refuse(struct exchange *x, const dsec_error *failure) {
         {-EINVAL, 400},  {-ENOEXEC, 400}, {-ENOTDIR, 400},   {-EMEDIUMTYPE, 400}, {-EPERM, 403}, {-EROFS, 403},
         {-ENOENT, 404},  {-ESRCH, 404},   {-ESHUTDOWN, 409}, {-EEXIST, 409},      {-EBUSY, 409}, {-E2BIG, 413},
         {-ENOTSUP, 501}, {0, 500}};
-    exchange_reply(x, status_of(statuses, failure->code), json_pack("{s:s}", "message", failure->message));
+    exchange_reply(x, status_for_code(statuses, failure->code), json_pack("{s:s}", "message", failure->message));
 }
 
 static int serve_ping(struct exchange *x, dsec_error *err) {
