@@ -120,7 +120,7 @@ static int hear(struct router_answer *out, int *namespace_fd, int fd, dsec_error
     return out->code < 0 ? error_set(err, out->code, "%s", out->message) : 0;
 }
 
-static int reach(struct router_client *router, dsec_error *err) {
+static int connect_or_spawn(struct router_client *router, dsec_error *err) {
     AUTO_FD int fd = dial(router->host->state_fd);
     if (fd < 0 && means_absence(errno)) {
         if (spawn(router, err) < 0) return error_code(err);
@@ -140,14 +140,18 @@ static int reach(struct router_client *router, dsec_error *err) {
     return 0;
 }
 
+static int reach(struct router_client *router, dsec_error *err) {
+    pid_t earlier_child = router->child;
+    int code = connect_or_spawn(router, err);
+    /* One that was dying may still have taken the connection. */
+    return code == -EPIPE && router->child == earlier_child ? connect_or_spawn(router, err) : code;
+}
+
 int router_connect(struct router_client **out, const struct net_host *host, struct address_range range,
                    dsec_error *err) {
     struct router_client *router = must_new(struct router_client);
     *router = (struct router_client){host, range, -1, PTHREAD_MUTEX_INITIALIZER, -1};
-    int code = reach(router, err);
-    /* One that was dying may still have taken the connection. */
-    if (code == -EPIPE && router->child == 0) code = reach(router, err);
-    if (code == 0) {
+    if (reach(router, err) == 0) {
         *out = router;
         return 0;
     }
@@ -278,8 +282,6 @@ int router_revive(struct router_client *router, void (*on_lost)(void *context, u
     fd_close(&router->fd);
     router->awaits_report = false;
     int code = reach(router, err);
-    /* As in router_connect. */
-    if (code == -EPIPE) code = reach(router, err);
     if (code == 0) code = publish_again(router, &losses, err);
     pthread_mutex_unlock(&router->lock);
     const struct loss *lost = (const struct loss *)buffer_data(&losses);
