@@ -49,7 +49,3 @@ static const struct nft_set ports_set = {"ports", {TYPE_MARK, TYPE_PROTOCOL, TYP
 /* A rule cannot compare two lookups, so membership is kept in both forms. */
 static const struct nft_set groups_set = {"groups", {TYPE_ADDRESS}, {TYPE_MARK}};
 static const struct nft_set members_set = {"members", {TYPE_MARK, TYPE_ADDRESS}};
-
-static inline bool range_contains(struct address_range range, uint32_t address) {
-    return (address & prefix_mask(range.prefix_length)) == range.address;
-}

@@ -288,7 +288,7 @@ int netd_purge(int state_fd, dsec_error *err) {
 }
 
 void netd_close_range(struct netd *netd, struct address_range range) {
-    struct netd_range closed = {range.address, (uint32_t)(UINT64_MAX << (32 - range.prefix_length))};
+    struct netd_range closed = {range.address, prefix_mask(range.prefix_length)};
     struct netd_range *slot = netd->settings.closed;
     while (slot->mask && memcmp(slot, &closed, sizeof closed) != 0) {
         slot++;

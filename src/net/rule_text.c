@@ -96,7 +96,7 @@ static int parse_cidr(struct rule *rule, uint32_t address, const char *prefix, d
     char network[INET_ADDRSTRLEN];
     if (prefix && !text_to_number(&length, prefix, 32))
         return malformed(err, "after an address, '/' takes a prefix length from 0 to 32, or tcp or udp");
-    uint32_t mask = prefix_mask((unsigned)length);
+    uint32_t mask = prefix_mask((uint8_t)length);
     if (address & ~mask)
         return error_set(err, -EINVAL, "it has host bits set; the network is %s/%u", dotted(network, address & mask),
                          (unsigned)length);

@@ -10,7 +10,3 @@ void rule_fini(struct rule *rule);
 
 /* The one spelling of all that mean the same. It is never longer than the one given. */
 void rule_format(struct buffer *out, const struct rule *rule);
-
-static inline uint32_t prefix_mask(unsigned prefix_length) {
-    return prefix_length ? UINT32_MAX << (32 - prefix_length) : 0;
-}

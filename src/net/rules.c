@@ -22,13 +22,13 @@ struct policy {
     struct rule rules[];
 };
 
-/* The three ranges for documentation are left public: they lead nowhere, and so can stand for the internet in tests. */
+/* The three ranges for documentation are left public: they lead nowhere, and so can stand for the internet in tests.
+ * 168.63.129.16 is a public address by which Azure's hosts serve their own guests. */
 static const struct address_range RESERVED[] = {
-    {ADDRESS(0, 0, 0, 0), 8},      {ADDRESS(10, 0, 0, 0), 8},       {ADDRESS(100, 64, 0, 0), 10},
-    {ADDRESS(127, 0, 0, 0), 8},    {ADDRESS(168, 63, 129, 16), 32}, /* a public address by which Azure's hosts serve
-                                                                       their own guests */
-    {ADDRESS(169, 254, 0, 0), 16}, {ADDRESS(172, 16, 0, 0), 12},    {ADDRESS(192, 0, 0, 0), 24},
-    {ADDRESS(192, 168, 0, 0), 16}, {ADDRESS(198, 18, 0, 0), 15},    {ADDRESS(224, 0, 0, 0), 3},
+    {ADDRESS(0, 0, 0, 0), 8},     {ADDRESS(10, 0, 0, 0), 8},       {ADDRESS(100, 64, 0, 0), 10},
+    {ADDRESS(127, 0, 0, 0), 8},   {ADDRESS(168, 63, 129, 16), 32}, {ADDRESS(169, 254, 0, 0), 16},
+    {ADDRESS(172, 16, 0, 0), 12}, {ADDRESS(192, 0, 0, 0), 24},     {ADDRESS(192, 168, 0, 0), 16},
+    {ADDRESS(198, 18, 0, 0), 15}, {ADDRESS(224, 0, 0, 0), 3},
 };
 
 const struct address_range *reserved_ranges(size_t *count) {
@@ -38,7 +38,7 @@ const struct address_range *reserved_ranges(size_t *count) {
 
 static const struct address_range *range_of(uint32_t address, const struct address_range *ranges, size_t count) {
     for (size_t i = 0; i < count; i++)
-        if ((address & prefix_mask(ranges[i].prefix_length)) == ranges[i].address) return &ranges[i];
+        if (range_contains(ranges[i], address)) return &ranges[i];
     return NULL;
 }
 
@@ -198,7 +198,7 @@ static bool covers_port(const struct rule *rule, uint8_t protocol, unsigned port
     return (!rule->protocol || rule->protocol == protocol) && rule->first_port <= port && port <= rule->last_port;
 }
 
-static bool covers_name(const struct rule *rule, const char *name) {
+bool rule_covers_name(const struct rule *rule, const char *name) {
     if (!is_by_name(rule)) return false;
     size_t length = strlen(name), wanted = strlen(rule->name);
     if (length > 0 && name[length - 1] == '.') length--;
@@ -214,7 +214,7 @@ static bool covers_address(const struct rule *rule, const struct destination *to
     case RULE_INTERNET:
         return is_public;
     case RULE_CIDR:
-        if ((to->address & prefix_mask(rule->prefix_length)) != rule->address) return false;
+        if (!range_contains((struct address_range){rule->address, rule->prefix_length}, to->address)) return false;
         return rule->denies || is_public || rule->prefix_length >= (range ? range->prefix_length : 32);
     case RULE_DOMAIN:
         return rule->denies || is_public;
@@ -237,7 +237,7 @@ enum policy_route policy_route(const struct policy *policy, const struct destina
         if (!covers_port(rule, to->protocol, to->port) || !covers_address(rule, to)) continue;
         if (is_by_name(rule) && !to->name) {
             *(rule->denies ? &name_may_deny : &name_may_allow) = true;
-        } else if (!is_by_name(rule) || covers_name(rule, to->name)) {
+        } else if (!is_by_name(rule) || rule_covers_name(rule, to->name)) {
             if (rule->denies) return ROUTE_REFUSED;
             is_allowed = true;
         }
@@ -263,9 +263,9 @@ bool policy_allows_lookup(const struct policy *policy, const char *name) {
     const struct rule *denials[RULES_MAX], *end = policy->rules + policy->count;
     size_t count = 0;
     for (const struct rule *rule = policy->rules; rule < end; rule++)
-        if (rule->denies && (is_everywhere(rule) || covers_name(rule, name))) denials[count++] = rule;
+        if (rule->denies && (is_everywhere(rule) || rule_covers_name(rule, name))) denials[count++] = rule;
     for (const struct rule *rule = policy->rules; rule < end; rule++) {
-        if (rule->denies || !(is_everywhere(rule) || covers_name(rule, name))) continue;
+        if (rule->denies || !(is_everywhere(rule) || rule_covers_name(rule, name))) continue;
         if (leaves_port(rule, denials, count, IPPROTO_TCP) || leaves_port(rule, denials, count, IPPROTO_UDP))
             return true;
     }

@@ -12,6 +12,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "net/address_range.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -46,10 +47,6 @@ const char *policy_text(const struct policy *policy);
 int policy_from_text(struct policy **out, const char *text, dsec_error *err);
 
 /* Loopback, private, shared, link-local, multicast and otherwise reserved ranges. */
-struct address_range {
-    uint32_t address;
-    uint8_t prefix_length;
-};
 const struct address_range *reserved_ranges(size_t *count);
 bool address_is_public(uint32_t address);
 /* An address or a CIDR. -EINVAL quotes the text. */
@@ -70,8 +67,8 @@ struct destination {
     bool is_node; /* one of the node's own addresses, which counts as private */
     uint8_t protocol;
     uint16_t port;
-    const char
-        *name; /* that the address was found by; "" if the connection proved to have none; or NULL if not known */
+    /* That the address was found by; "" if the connection proved to have none; or NULL if it is not known. */
+    const char *name;
 };
 
 enum policy_route {
@@ -80,6 +77,8 @@ enum policy_route {
     ROUTE_BY_NAME, /* it depends on the name. Only for a destination without one. */
 };
 
+/* Whether it is a rule for that host, or for a domain above it. */
+bool rule_covers_name(const struct rule *rule, const char *name);
 enum policy_route policy_route(const struct policy *policy, const struct destination *to);
 /* Whether some connection under that name could be allowed. Of the rules by address, only 0.0.0.0/0 allows lookups. */
 bool policy_allows_lookup(const struct policy *policy, const char *name);

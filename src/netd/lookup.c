@@ -11,19 +11,11 @@ enum { OVERDUE_MS = 1000, TOO_LATE_MS = 4000 };
 
 static struct lookup *waiting;
 
-static bool rule_names(const struct rule *rule, const char *name) {
-    if (rule->denies || (rule->target != RULE_HOST && rule->target != RULE_DOMAIN)) return false;
-    if (rule->target == RULE_HOST) return strcmp(rule->name, name) == 0;
-    for (const char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.'))
-        if (strcmp(rule->name, dot + 1) == 0) return true;
-    return false;
-}
-
 enum lookup_blame lookup_blame_for(struct tenant *tenant, const char *name) {
     size_t count;
     const struct rule *rules = policy_rules(tenant_policy(tenant), &count);
     for (size_t i = 0; i < count; i++)
-        if (rule_names(&rules[i], name)) return BLAME_ALWAYS;
+        if (!rules[i].denies && rule_covers_name(&rules[i], name)) return BLAME_ALWAYS;
     return BLAME_RESOLVER;
 }
 

@@ -1,5 +1,7 @@
 #include "net/kernel/nft_rule.h"
 
+#include "net/address_range.h"
+
 #include <arpa/inet.h>
 #include <libnftnl/rule.h>
 #include <linux/netfilter/nf_conntrack_tuple_common.h>

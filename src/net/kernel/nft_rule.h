@@ -68,7 +68,3 @@ void rule_unreachable(struct nft *nft, uint8_t icmp_code);
 /* To the address in slot 0, and the port in slot 1 if there is one. */
 void rule_translate(struct nft *nft, enum nft_nat_types type, bool has_port);
 void rule_masquerade(struct nft *nft);
-
-static inline uint32_t prefix_mask(uint8_t prefix_length) {
-    return prefix_length ? UINT32_MAX << (32 - prefix_length) : 0;
-}
