@@ -1,16 +1,12 @@
 #include "net/netd_sockets.h"
 
-#include "base/fd.h"
-#include "base/log.h"
 #include "base/memory.h"
+#include "net/kernel/netlink.h"
 #include "net/netd_contact.h"
 
 #include <arpa/inet.h>
-#include <fcntl.h>
-#include <libmnl/libmnl.h>
 #include <linux/filter.h>
 #include <linux/netfilter/nfnetlink_log.h>
-#include <sched.h>
 #include <stdbool.h>
 
 /* A refusal needs the longest IP header and the ports. */
@@ -75,7 +71,8 @@ static int open_raw(int *out, int protocol, dsec_error *err) {
     return 0;
 }
 
-static int open_all(int fds[NETD_FD_COUNT], dsec_error *err) {
+static int open_all(void *context, dsec_error *err) {
+    int *fds = context;
     if (open_server(&fds[NETD_FD_DNS_UDP], SOCK_DGRAM, NETD_DNS_PORT, err) < 0 ||
         open_server(&fds[NETD_FD_DNS_TCP], SOCK_STREAM, NETD_DNS_PORT, err) < 0 ||
         open_server(&fds[NETD_FD_SERVICES], SOCK_STREAM, NETD_SERVICE_PORT, err) < 0 ||
@@ -91,12 +88,5 @@ static int open_all(int fds[NETD_FD_COUNT], dsec_error *err) {
 }
 
 int netd_sockets_open(int fds[NETD_FD_COUNT], int router_fd, dsec_error *err) {
-    AUTO_FD int home = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
-    if (home < 0 || setns(router_fd, CLONE_NEWNET) < 0) return error_errno(err, "enter the router's namespace");
-    int code = open_all(fds, err);
-    if (setns(home, CLONE_NEWNET) < 0) {
-        log_error("a thread cannot leave the router's namespace: %s", error_name(-errno));
-        abort();
-    }
-    return code;
+    return namespace_visit(router_fd, open_all, fds, err);
 }
