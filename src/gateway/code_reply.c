@@ -46,11 +46,10 @@ static void write_step(struct buffer *out, const Dsec__V1__StepResult *step) {
         return;
     }
     bool timed_out = step->result->cause == DSEC__V1__EXEC_CAUSE__EXEC_CAUSE_TIMEOUT;
-    char code[16] = "null", head[160];
+    char code[16] = "null";
     if (!timed_out) snprintf(code, sizeof code, "%d", return_code(step->result));
-    snprintf(head, sizeof head, "{\"status\":\"%s\",\"execution_time\":%.6f,\"return_code\":%s,\"stdout\":",
-             timed_out ? "TimeLimitExceeded" : "Finished", (double)step->result->wall_ns / NS_PER_S, code);
-    buffer_append_text(out, head);
+    buffer_printf(out, "{\"status\":\"%s\",\"execution_time\":%.6f,\"return_code\":%s,\"stdout\":",
+                  timed_out ? "TimeLimitExceeded" : "Finished", (double)step->result->wall_ns / NS_PER_S, code);
     json_write_bytes(out, step->stdout.data, step->stdout.len);
     buffer_append_text(out, ",\"stderr\":");
     json_write_bytes(out, step->stderr.data, step->stderr.len);

@@ -6,7 +6,6 @@
 
 #include <arpa/inet.h>
 #include <ctype.h>
-#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -203,22 +202,16 @@ void rule_fini(struct rule *rule) {
     free((char *)rule->path);
 }
 
-static void append_number(struct buffer *out, char mark, unsigned number) {
-    char text[16];
-    snprintf(text, sizeof text, "%c%u", mark, number);
-    buffer_append_text(out, text);
-}
-
 void rule_format(struct buffer *out, const struct rule *rule) {
     char address[INET_ADDRSTRLEN];
     if (rule->target == RULE_INTERNET) buffer_append_text(out, "internet");
     if (rule->target == RULE_CIDR) buffer_append_text(out, dotted(address, rule->address));
-    if (rule->target == RULE_CIDR && rule->prefix_length < 32) append_number(out, '/', rule->prefix_length);
+    if (rule->target == RULE_CIDR && rule->prefix_length < 32) buffer_printf(out, "/%u", rule->prefix_length);
     if (rule->target == RULE_DOMAIN) buffer_append_text(out, "*.");
     if (rule->name) buffer_append_text(out, rule->name);
     if (rule->name && rule->target == RULE_HOST && !strchr(rule->name, '.')) buffer_append_text(out, ".");
     if (rule->path) buffer_append_text(out, rule->path);
-    if (rule->first_port) append_number(out, ':', rule->first_port);
-    if (rule->first_port && rule->last_port != rule->first_port) append_number(out, '-', rule->last_port);
+    if (rule->first_port) buffer_printf(out, ":%u", rule->first_port);
+    if (rule->first_port && rule->last_port != rule->first_port) buffer_printf(out, "-%u", rule->last_port);
     if (rule->protocol) buffer_append_text(out, rule->protocol == IPPROTO_TCP ? "/tcp" : "/udp");
 }

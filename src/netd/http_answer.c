@@ -5,7 +5,6 @@
 
 #include <ctype.h>
 #include <curl/curl.h>
-#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -107,9 +106,7 @@ bool answer_begin(struct answer *answer, int status) {
     answer->keeps_alive = request->reader->keeps_alive && is_all_sent && !request->is_http_1_0;
     answer->has_begun = true;
 
-    char line[96];
-    snprintf(line, sizeof line, "HTTP/1.1 %d %s\r\n", status, http_status_str((enum http_status)status));
-    buffer_append_text(&answer->out, line);
+    buffer_printf(&answer->out, "HTTP/1.1 %d %s\r\n", status, http_status_str((enum http_status)status));
     buffer_append(&answer->out, buffer_data(&answer->headers), buffer_size(&answer->headers));
     if (has_length) http_append_length(&answer->out, answer->length);
     if (answer->is_chunked) http_append_header(&answer->out, "Transfer-Encoding", "chunked");
@@ -120,9 +117,7 @@ bool answer_begin(struct answer *answer, int status) {
 
 static bool send_content(struct answer *answer, const void *data, size_t size) {
     if (!answer->is_chunked || size == 0) return http_send_all(answer->request->reader->fd, data, size);
-    char line[24];
-    snprintf(line, sizeof line, "%zx\r\n", size);
-    buffer_append_text(&answer->out, line);
+    buffer_printf(&answer->out, "%zx\r\n", size);
     buffer_append(&answer->out, data, size);
     buffer_append_text(&answer->out, "\r\n");
     return flush(answer);

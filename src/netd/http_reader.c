@@ -5,7 +5,6 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -77,10 +76,8 @@ static int on_head(http_parser *parser) {
 
 static int on_chunk(http_parser *parser) {
     struct http_reader *reader = reader_of(parser);
-    char line[24];
     reader->opaque = parser->content_length;
-    snprintf(line, sizeof line, "%" PRIx64 "\r\n", reader->opaque);
-    if (reader->reading == READING_REQUESTS) buffer_append_text(&reader->out, line);
+    if (reader->reading == READING_REQUESTS) buffer_printf(&reader->out, "%" PRIx64 "\r\n", reader->opaque);
     return 0;
 }
 

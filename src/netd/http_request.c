@@ -52,18 +52,14 @@ void http_append_header(struct buffer *out, const char *name, const char *value)
 }
 
 void http_append_length(struct buffer *out, uint64_t length) {
-    char digits[24];
-    snprintf(digits, sizeof digits, "%" PRIu64, length);
-    http_append_header(out, "Content-Length", digits);
+    buffer_printf(out, "Content-Length: %" PRIu64 "\r\n", length);
 }
 
 /* Package managers show the status line and not the body, so both have the message. */
 void http_request_fail(const struct http_request *request, enum http_status status, const char *message) {
     const struct http_reader *reader = request->reader;
     AUTO_BUFFER struct buffer answer = {0};
-    char line[512];
-    snprintf(line, sizeof line, "HTTP/1.1 %d %s: %.400s\r\n", (int)status, http_status_str(status), message);
-    buffer_append_text(&answer, line);
+    buffer_printf(&answer, "HTTP/1.1 %d %s: %.400s\r\n", (int)status, http_status_str(status), message);
     http_append_header(&answer, "Content-Type", "text/plain");
     http_append_length(&answer, strlen(message) + 1);
     buffer_append_text(&answer, "Connection: close\r\n\r\n");

@@ -153,9 +153,7 @@ int upstream_locate(struct upstream *upstream, const struct http_hooks *hooks, d
     int count = hooks->resolve(hooks->context, name, addresses);
     if (count <= 0) return error_set(err, -EHOSTUNREACH, "cannot look up %s", name);
     AUTO_BUFFER struct buffer line = {0};
-    buffer_append_text(&line, host);
-    buffer_append_text(&line, ":");
-    buffer_append_text(&line, port);
+    buffer_printf(&line, "%s:%s", host, port);
     for (int i = 0; i < count; i++) {
         char dotted[INET_ADDRSTRLEN];
         buffer_append_text(&line, i ? "," : ":");

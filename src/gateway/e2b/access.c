@@ -98,9 +98,7 @@ static bool has_signed(const char *signature, const char *before, const char *to
     uint8_t hash[DIGEST_BYTES];
     char wanted[sizeof "v1_" + 44] = "v1_";
     struct buffer text = {0};
-    buffer_append_text(&text, before);
-    buffer_append_text(&text, token);
-    buffer_append_text(&text, after);
+    buffer_printf(&text, "%s%s%s", before, token, after);
     digest_raw(hash, buffer_data(&text), buffer_size(&text));
     buffer_fini(&text);
     size_t length = strlen("v1_") + (size_t)EVP_EncodeBlock((uint8_t *)wanted + strlen("v1_"), hash, sizeof hash) - 1;
