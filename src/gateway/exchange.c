@@ -38,12 +38,8 @@ const struct route *route_find(const struct route *routes, const char *method, c
 }
 
 static char *look_up(const struct buffer *pairs, const char *wanted, int (*compare)(const char *, const char *)) {
-    char *start = (char *)buffer_data(pairs);
-    for (size_t at = 0; at < buffer_size(pairs);) {
-        char *name = start + at, *value = name + strlen(name) + 1;
-        if (compare(name, wanted) == 0) return value;
-        at = (size_t)(value - start) + strlen(value) + 1;
-    }
+    for (struct http_pair pair = {0}; http_next_pair(&pair, pairs);)
+        if (compare(pair.name, wanted) == 0) return pair.value;
     return "";
 }
 

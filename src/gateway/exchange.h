@@ -11,6 +11,8 @@ enum { EXCHANGE_JSON_MAX = 2 << 20 };
 
 struct exchange;
 
+typedef int serve_fn(struct exchange *x, dsec_error *err);
+
 /* What the routes of one protocol have in common. */
 struct dialect {
     /* Sets the caller, by exchange_identify. NULL if the route does that itself. */
@@ -24,8 +26,7 @@ struct dialect {
 struct route {
     const char *method;  /* NULL for any */
     const char *pattern; /* in which each of up to two '*' stands for one or more characters */
-    /* Unless it fails, it must have answered. */
-    int (*serve)(struct exchange *x, dsec_error *err);
+    serve_fn *serve;     /* unless it fails, it must have answered */
     const struct dialect *dialect;
     bool takes_json; /* an object, where an empty body counts as an empty one */
 };

@@ -95,15 +95,20 @@ static bool is_empty(const json_t *value) {
 void fields_refuse_others(struct fields f, const char *known) {
     const char *key;
     json_t *value;
-    json_object_foreach((json_t *)f.object, key, value) if (!f.err->code && !is_empty(value) &&
-                                                            !strstr(known, pool_text(f.pool, " %.60s ", key)))
-        error_describe(f.err, -ENOTSUP, "\"%.60s\" is not supported", key);
+    json_object_foreach((json_t *)f.object, key, value) {
+        if (!f.err->code && !is_empty(value) && !strstr(known, pool_text(f.pool, " %.60s ", key)))
+            error_describe(f.err, -ENOTSUP, "\"%.60s\" is not supported", key);
+    }
 }
 
 json_t *json_of_data(const void *data, size_t size) {
     AUTO_FREE char *text = must_copy(data, size);
     text_scrub(text);
     return json_string(text);
+}
+
+json_t *json_of_text(const char *text) {
+    return json_of_data(text, strlen(text));
 }
 
 json_t *json_of_base64(const void *data, size_t size) {
@@ -113,8 +118,7 @@ json_t *json_of_base64(const void *data, size_t size) {
 
 json_t *json_of_strings(struct strings list) {
     json_t *array = json_array();
-    for (size_t i = 0; i < list.count; i++)
-        json_array_append_new(array, json_of_data(list.items[i], strlen(list.items[i])));
+    for (size_t i = 0; i < list.count; i++) json_array_append_new(array, json_of_text(list.items[i]));
     return array;
 }
 

@@ -1,5 +1,5 @@
-/* Typed fields of a request's JSON. One that is missing or null is left as it was. A mistake is remembered, so a reader
- * checks once, at its end. */
+/* Typed fields of a request's JSON. One that is null counts as missing. A mistake is remembered, so a reader checks
+ * once, at its end. */
 #pragma once
 
 #include "base/error.h"
@@ -36,6 +36,7 @@ static inline int fields_check(struct fields f) {
 
 /* For replies. What is not UTF-8 becomes '?'. */
 json_t *json_of_data(const void *data, size_t size);
+json_t *json_of_text(const char *text);
 json_t *json_of_base64(const void *data, size_t size);
 json_t *json_of_strings(struct strings list);
 json_t *json_of_time(int64_t unix_ms);

@@ -201,10 +201,8 @@ const char *http_header(const struct http_request *request, const char *name) {
 }
 
 static const char *token_of(const struct http_request *request) {
-    static const char scheme[] = "Bearer ";
-    const char *authorization = http_header(request, MHD_HTTP_HEADER_AUTHORIZATION);
-    if (strncasecmp(authorization, scheme, strlen(scheme)) == 0) return authorization + strlen(scheme);
-    const char *token = request->route->access == HTTP_BEARER_OR_URL ? http_argument(request, "token") : NULL;
+    const char *token = http_bearer_token(http_header(request, MHD_HTTP_HEADER_AUTHORIZATION));
+    if (!token && request->route->access == HTTP_BEARER_OR_URL) token = http_argument(request, "token");
     return token ? token : "";
 }
 
@@ -262,12 +260,8 @@ static enum MHD_Result send_answer(struct http_request *request) {
                                               MHD_RESPMEM_PERSISTENT);
     if (!response) return MHD_NO;
     if (request->type) MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, request->type);
-    const char *headers = (const char *)buffer_data(&request->reply_headers);
-    for (size_t at = 0; at < buffer_size(&request->reply_headers);) {
-        const char *name = headers + at, *value = name + strlen(name) + 1;
-        MHD_add_response_header(response, name, value);
-        at = (size_t)(value - headers) + strlen(value) + 1;
-    }
+    for (struct http_pair header = {0}; http_next_pair(&header, &request->reply_headers);)
+        MHD_add_response_header(response, header.name, header.value);
     if (request->status == MHD_HTTP_UNAUTHORIZED && !request->is_streamed)
         MHD_add_response_header(response, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
     if (request->status == MHD_HTTP_METHOD_NOT_ALLOWED && !request->is_streamed)

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <linux/sockios.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/ioctl.h>
 #include <sys/param.h>
 
@@ -25,6 +26,20 @@ void http_copy_headers(struct buffer *out, const struct http_request *request) {
 
 void http_copy_query(struct buffer *out, const struct http_request *request) {
     MHD_get_connection_values_n(request->connection->mhd, MHD_GET_ARGUMENT_KIND, copy_pair, out);
+}
+
+bool http_next_pair(struct http_pair *pair, const struct buffer *pairs) {
+    char *start = (char *)buffer_data(pairs);
+    size_t at = pair->value ? (size_t)(pair->value - start) + strlen(pair->value) + 1 : 0;
+    if (at >= buffer_size(pairs)) return false;
+    pair->name = start + at;
+    pair->value = pair->name + strlen(pair->name) + 1;
+    return true;
+}
+
+char *http_bearer_token(const char *authorization) {
+    static const char scheme[] = "Bearer ";
+    return strncasecmp(authorization, scheme, strlen(scheme)) == 0 ? (char *)authorization + strlen(scheme) : NULL;
 }
 
 const char *http_target(const struct http_request *request) {

@@ -9,6 +9,16 @@ const char *http_header(const struct http_request *request, const char *name);
 /* Names and values, each with a NUL. The query's are decoded. */
 void http_copy_headers(struct buffer *out, const struct http_request *request);
 void http_copy_query(struct buffer *out, const struct http_request *request);
+
+struct http_pair {
+    char *name, *value;
+};
+
+/* Steps through such a copy. Start from a zeroed pair. */
+bool http_next_pair(struct http_pair *pair, const struct buffer *pairs);
+/* What follows "Bearer " in the value of an Authorization header, or NULL. */
+char *http_bearer_token(const char *authorization);
+
 /* Its path and query, as they were sent. */
 const char *http_target(const struct http_request *request);
 

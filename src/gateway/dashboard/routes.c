@@ -89,10 +89,10 @@ static int serve_wrong_method(struct exchange *x, dsec_error *err) {
 }
 
 static int identify(struct exchange *x, dsec_error *err) {
-    const char *authorization = exchange_header(x, "Authorization"), *project = exchange_argument(x, "project");
-    if (strncasecmp(authorization, "Bearer ", strlen("Bearer ")) != 0)
-        return error_set(err, -ENOKEY, "the request needs a token, as Authorization: Bearer");
-    if (exchange_identify(x, authorization + strlen("Bearer "), err) < 0) return error_code(err);
+    const char *token = http_bearer_token(exchange_header(x, "Authorization")),
+               *project = exchange_argument(x, "project");
+    if (!token) return error_set(err, -ENOKEY, "the request needs a token, as Authorization: Bearer");
+    if (exchange_identify(x, token, err) < 0) return error_code(err);
     struct caller caller = x->session->caller;
     if (!*project) return 0;
     struct project_path path;
@@ -107,9 +107,9 @@ static void refuse(struct exchange *x, const dsec_error *failure) {
                                                  {-ESRCH, 404},  {-ENOTSUP, 405}, {0, 503}};
     add_guards(x);
     if (failure->code == -ENOKEY) exchange_add_header(x, "WWW-Authenticate", "Bearer");
-    exchange_reply(x, status_for_code(statuses, failure->code),
-                   json_pack("{s:s, s:o}", "error", error_name(failure->code), "detail",
-                             json_of_data(failure->message, strlen(failure->message))));
+    exchange_reply(
+        x, status_for_code(statuses, failure->code),
+        json_pack("{s:s, s:o}", "error", error_name(failure->code), "detail", json_of_text(failure->message)));
 }
 
 static const struct dialect anyone = {NULL, refuse}, holder = {identify, refuse};

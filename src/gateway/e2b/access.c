@@ -83,8 +83,8 @@ static bool is_admin_token(const struct exchange *x) {
 /* Some SDKs insist on "e2b_" and hexadecimal digits. So a token may be written with that prefix, and without its own
  * prefix and underscores. */
 int identify_by_key(struct exchange *x, dsec_error *err) {
-    char *key = exchange_header(x, "X-API-Key"), *authorization = exchange_header(x, "Authorization");
-    if (!*key && strncasecmp(authorization, "Bearer ", strlen("Bearer ")) == 0) key = authorization + strlen("Bearer ");
+    char *key = exchange_header(x, "X-API-Key"), *bearer = http_bearer_token(exchange_header(x, "Authorization"));
+    if (!*key && bearer) key = bearer;
     if (!*key) return error_set(err, -ENOKEY, "the request needs a token, as X-API-Key");
     bool has_prefix = text_starts_with(key, KEY_PREFIX);
     x->token = key + (has_prefix ? strlen(KEY_PREFIX) : 0);

@@ -86,7 +86,7 @@ int serve_file_link(struct exchange *x, dsec_error *err) {
                                 : x->gateway->has_tls ? "https"
                                                       : "http",
                                 exchange_header(x, "Host"), ticket_make(x, TICKET_UPLOAD, image));
-    return exchange_reply(x, 201, json_pack("{s:b, s:o}", "present", code == 0, "url", json_of_data(url, strlen(url))));
+    return exchange_reply(x, 201, json_pack("{s:b, s:o}", "present", code == 0, "url", json_of_text(url)));
 }
 
 int serve_file_upload(struct exchange *x, dsec_error *err) {
@@ -216,11 +216,10 @@ int serve_build_status(struct exchange *x, dsec_error *err) {
                                                  json_of_time(json_integer_value(json_array_get(line, 0))), "level",
                                                  "info", "message", json_array_get(line, 1)));
     }
-    json_t *reason =
-        b->status != FAILED
-            ? NULL
-            : json_pack("{s:o, s:o}", "message", json_of_data(b->failure.message, strlen(b->failure.message)), "step",
-                        b->listener.line ? json_sprintf("%u", b->listener.line) : json_string("base"));
+    json_t *reason = b->status != FAILED
+                         ? NULL
+                         : json_pack("{s:o, s:o}", "message", json_of_text(b->failure.message), "step",
+                                     b->listener.line ? json_sprintf("%u", b->listener.line) : json_string("base"));
     return exchange_reply(x, 200,
                           json_pack("{s:s, s:s, s:s, s:[], s:o, s:o*}", "templateID", own->name, "buildID", own->id,
                                     "status", statuses[b->status], "logs", "logEntries", entries, "reason", reason));

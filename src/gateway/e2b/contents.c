@@ -57,7 +57,7 @@ static int begin_file(void *writing, const char *name, dsec_error *err) {
     if (end_file(w, err) < 0 || exchange_reserve(x, 6 * strlen(path), err) < 0 ||
         resolve_path(&path, x, path, user, err) < 0)
         return error_code(err);
-    json_t *shown = json_of_data(path, strlen(path));
+    json_t *shown = json_of_text(path);
     json_array_append_new(w->written, json_pack("{s:s, s:s, s:o}", "name", basename(json_string_value(shown)), "type",
                                                 "file", "path", shown));
     call_open_upload(&w->upload, x->session,

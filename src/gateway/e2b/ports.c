@@ -45,13 +45,10 @@ static int send_bytes(struct call *call, const void *data, size_t size, dsec_err
 static int send_request(struct exchange *x, struct call *call, dsec_error *err) {
     bool is_chunked = *exchange_header(x, "Transfer-Encoding");
     struct strings lines = strings_copy(x->pool, STRINGS(pool_text(x->pool, "%s %s HTTP/1.1", x->method, x->target)));
-    const char *headers = (char *)buffer_data(&x->headers);
-    for (size_t at = 0; at < buffer_size(&x->headers);) {
-        const char *name = headers + at, *value = name + strlen(name) + 1;
-        if (!is_among(x, is_chunked ? HOP_HEADERS OUR_HEADERS " content-length " : HOP_HEADERS OUR_HEADERS, name))
-            strings_add(&lines, x->pool, pool_text(x->pool, "%s: %s", name, value));
-        at = (size_t)(value - headers) + strlen(value) + 1;
-    }
+    const char *dropped = is_chunked ? HOP_HEADERS OUR_HEADERS " content-length " : HOP_HEADERS OUR_HEADERS;
+    for (struct http_pair header = {0}; http_next_pair(&header, &x->headers);)
+        if (!is_among(x, dropped, header.name))
+            strings_add(&lines, x->pool, pool_text(x->pool, "%s: %s", header.name, header.value));
     if (is_chunked) strings_add(&lines, x->pool, "Transfer-Encoding: chunked");
     strings_add(&lines, x->pool, "Connection: close\r\n\r\n");
     const char *head = strings_join(x->pool, lines, "\r\n");

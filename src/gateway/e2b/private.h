@@ -25,8 +25,6 @@ struct e2b {
     struct template_build *builds;
 };
 
-typedef int serve_fn(struct exchange *x, dsec_error *err);
-
 /* access.c. A ticket is the caller's key, sealed together with what it may be used for. */
 enum ticket_kind { TICKET_ACCESS = 'a', TICKET_TRAFFIC = 't', TICKET_UPLOAD = 'u' };
 

@@ -8,7 +8,7 @@ json_t *control_error(const dsec_error *failure) {
                                                  {-ESHUTDOWN, 404}, {-EEXIST, 409},  {-E2BIG, 413},     {-EDQUOT, 429},
                                                  {-ENOTSUP, 501},   {-EAGAIN, 503},  {-EHOSTDOWN, 500}, {0, 500}};
     return json_pack("{s:i, s:o}", "code", (int)status_for_code(statuses, failure->code), "message",
-                     json_of_data(failure->message, strlen(failure->message)));
+                     json_of_text(failure->message));
 }
 
 void control_refuse(struct exchange *x, const dsec_error *failure) {

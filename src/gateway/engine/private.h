@@ -7,8 +7,6 @@
 #include "workflow/file_calls.h"
 #include "workflow/sandbox_calls.h"
 
-typedef int serve_fn(struct exchange *x, dsec_error *err);
-
 /* lookup.c */
 /* By id, by name, or by the start of an id. -ESRCH if there is none. */
 int engine_find(struct container *out, struct exchange *x, const char *reference, dsec_error *err);
