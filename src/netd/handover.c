@@ -56,7 +56,7 @@ static struct mirrors *mirrors; /* owns them */
 
 void handover_set_services(const char *text) {
     dsec_error err;
-    if (mirrors) mirrors_unref(mirrors);
+    mirrors_unref(mirrors);
     services = NULL;
     if (*text && services_from_text(&services, text, &err) < 0) {
         log_error("dsec-netd cannot read the services: %s", err.message);
@@ -211,7 +211,7 @@ static void on_finished(struct task *task) {
     struct session *session = CONTAINER_OF(task, struct session, task);
     activity_detach(&session->activity);
     socket_finish(&session->fd);
-    if (session->mirrors) mirrors_unref(session->mirrors);
+    mirrors_unref(session->mirrors);
     forget_request(session);
     sem_destroy(&session->answered);
     free(session);

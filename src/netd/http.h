@@ -40,6 +40,7 @@ struct mirrors;
 /* Takes the services. */
 struct mirrors *mirrors_new(struct services *take_services);
 struct mirrors *mirrors_ref(struct mirrors *mirrors);
+/* Accepts NULL. */
 void mirrors_unref(struct mirrors *mirrors);
 
 /* For a connection to NETD_SERVICE_PORT of the address that services' names have. Its sockets are made on this thread.

@@ -57,7 +57,7 @@ static void join_group(struct tenant *tenant, const char *name, const void *name
 }
 
 static void drop_policy(struct tenant *tenant) {
-    if (tenant->policy) policy_unref(tenant->policy);
+    policy_unref(tenant->policy);
     tenant->policy = NULL;
     free(tenant->policy_text);
 }

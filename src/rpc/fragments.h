@@ -38,8 +38,3 @@ struct joiner {
 int joiner_add(ProtobufCMessage **out, struct joiner *joiner, const void *message, dsec_error *err);
 /* Leaves it zeroed. */
 void joiner_fini(struct joiner *joiner);
-
-/* A stream must not end while this is true. */
-static inline bool joiner_is_midway(const struct joiner *joiner) {
-    return joiner->bytes;
-}

@@ -92,12 +92,11 @@ static void write_frames(struct stream *stream) {
 }
 
 static void on_response(struct peer_call *c, const struct frame *frame) {
+    c->held += packet_cost(frame->tail_size);
     if (c->client) {
-        c->held += packet_cost(frame->tail_size);
         rpc_call_send_packet(c->client, packet_copy(frame->tail, frame->tail_size));
         return;
     }
-    c->held += packet_cost(frame->tail_size);
     peer_hold(c, c->is_held);
     ProtobufCMessage *response;
     dsec_error err;

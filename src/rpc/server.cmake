@@ -1,4 +1,3 @@
-
 dsec_library(dsec_rpc_server local.c server.c server_call.c server_grpc.c server_hangup.c)
 target_link_libraries(dsec_rpc_server PUBLIC dsec_rpc PkgConfig::UV
                                       PRIVATE PkgConfig::GRPC Threads::Threads ${CMAKE_DL_LIBS})

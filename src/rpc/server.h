@@ -24,8 +24,8 @@ struct rpc_method {
     /* These are for the gate. */
     uint32_t rights;                                /* all that a caller needs; with 0, every right there is */
     const char *(*sandbox_of)(const void *request); /* the id of the one sandbox that it acts on; may be NULL */
-    bool
-        outlasts_sandbox; /* it is also served for one that its node has forgotten, and then checks the caller itself */
+    /* It is also served for one that its node has forgotten, and then checks the caller itself. */
+    bool outlasts_sandbox;
 };
 
 enum { RPC_TOKEN_MAX = 512, RPC_JOB_MAX = JOB_NAME_MAX + 21 };

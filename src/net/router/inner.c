@@ -8,7 +8,7 @@
 #include <netinet/ip.h>
 #include <netinet/ip_icmp.h>
 
-/* For each sandbox. docs/network.md states them. */
+/* For each sandbox. docs/limits.md states them. */
 enum {
     FLOWS_PER_SECOND = 1000,
     FLOWS_BURST = 5000,

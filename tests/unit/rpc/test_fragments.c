@@ -54,7 +54,7 @@ static void only_what_is_over_the_limit_is_cut_and_it_joins_again(void **state) 
         for (Dsec__V1__Fragment f; cutter_next(&f, &cutter);) {
             assert_in_range(f.data.len, 1, FRAGMENT_BYTES);
             assert_works(add(&whole, &joiner, f.data.data, f.data.len, f.total_size));
-            assert_int_equal(joiner_is_midway(&joiner), cutter_has_more(&cutter));
+            assert_int_equal(whole == NULL, cutter_has_more(&cutter));
         }
         if (sizes[i] > 4 * MIB)
             assert_has_code(whole, code, sizes[i] - FRAMING);
