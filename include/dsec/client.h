@@ -43,8 +43,8 @@ typedef struct dsec_client_opts {
     const char *host;
     const char *token;  /* sent on TCP only. Default: $DSEC_TOKEN; "" for none */
     const char *tls_ca; /* TCP only: a PEM file, or "system", turns TLS on. Default: $DSEC_TLS_CA; "" for none */
-    /* The limit on calls that wait for nothing but the daemon: all but create, wait, commands, function calls,
-     * transfers, those of <dsec/machines.h>, and the calls on images that report progress. Default two minutes. */
+    /* The limit on calls that wait for nothing but the daemon, such as an inspect, a list or a kill. One that waits for
+     * a sandbox, or moves files, images or a journal, has none. Default two minutes. */
     uint64_t call_timeout_ms;
     /* How long a command's broken stream tries to attach again, and function calls are sent again; see <dsec/exec.h>
      * and <dsec/calls.h>. Default 30 seconds. */
@@ -62,8 +62,8 @@ typedef struct dsec_client_opts {
 /* Does not connect. Each call connects if it must, so one client serves all threads and outlasts daemon restarts.
  *
  * Of several addresses it takes one at random, and stays with it until that fails or falls silent. A call moves to
- * another only if it has not been sent, or if it is a read, a kill, a pause, a resume, a create with a key, a
- * function call, or a command that has started.
+ * another only if it has not been sent, if a repeat does no harm, or if it is a command that has started. docs/sdk.md
+ * lists them.
  *
  * fork() never disturbs a call of the parent, and is always safe when followed by exec. If no call is in progress and
  * no queue exists at that moment, the child can use inherited clients and new ones, over connections of its own. If
