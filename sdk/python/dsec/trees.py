@@ -70,7 +70,8 @@ class TreeWriter:
 
     def _is_in_place(self, entry: files_pb2.FileEntry) -> bool:
         if not self._directories and not self._files:
-            return not entry.path
+            # A download follows its source, so the root is no link. One would lead the entries after it elsewhere.
+            return not entry.path and entry.type not in (files_pb2.FILE_TYPE_SYMLINK, files_pb2.FILE_TYPE_HARDLINK)
         parent, _, name = entry.path.rpartition(b"/")
         return (
             parent in self._directories
