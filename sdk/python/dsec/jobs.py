@@ -50,6 +50,6 @@ class AsyncJob:
 
     async def kill(self) -> jobs_pb2.JobResponse:
         request = jobs_pb2.JobRequest(name=self.name)
-        answer = await self._link.ask("Jobs/Kill", jobs_pb2.JobResponse, request, is_safe=True)
+        answer = await self._link.ask("Jobs/Kill", jobs_pb2.JobResponse, request, is_safe=True, is_long=True)
         await self.close()
         return answer

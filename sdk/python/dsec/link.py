@@ -102,10 +102,6 @@ class Call(Generic[T]):
                 return True
         return False
 
-    async def end_requests(self) -> None:
-        with contextlib.suppress(grpc.RpcError, grpc.aio.InternalError):
-            await self._call.done_writing()
-
     def _error_of(self, failure: Any) -> DsecError:
         for key, value in failure.trailing_metadata() or ():
             if key == "dsec-error":
