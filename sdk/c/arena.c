@@ -99,6 +99,14 @@ bool arena_keep(struct arena *arena, ProtobufCMessage *take_message) {
     return b;
 }
 
+void *arena_copy_message(struct arena *arena, const void *message) {
+    const ProtobufCMessage *from = message;
+    AUTO_FREE uint8_t *bytes = malloc(protobuf_c_message_get_packed_size(from));
+    ProtobufCMessage *copy =
+        bytes ? protobuf_c_message_unpack(from->descriptor, NULL, protobuf_c_message_pack(from, bytes), bytes) : NULL;
+    return copy && arena_keep(arena, copy) ? copy : NULL;
+}
+
 void arena_share(struct arena *arena, struct arena *other) {
     struct block *b = other ? add_block(arena, 0, 0) : NULL;
     if (!b) return;

@@ -29,6 +29,8 @@ const char *arena_text(struct arena *arena, const char *text);
 
 /* Keeps a decoded message, so that results can point into it. If that fails, it is freed and this returns false. */
 bool arena_keep(struct arena *arena, ProtobufCMessage *take_message);
+/* A deep copy of a message, or NULL. */
+void *arena_copy_message(struct arena *arena, const void *message);
 
 /* Keeps `other` for as long as `arena`, even once its owner has freed it. Nothing may be added to it afterwards. */
 void arena_share(struct arena *arena, struct arena *other);

@@ -80,9 +80,13 @@ const char *const *list_of_texts(struct arena *arena, char *const *texts, size_t
     return list;
 }
 
+const char *text_of_bytes(struct arena *arena, ProtobufCBinaryData bytes) {
+    return arena_bytes(arena, bytes.data, bytes.len).data;
+}
+
 const char *const *list_of_bytes(struct arena *arena, const ProtobufCBinaryData *items, size_t count) {
     const char **list = arena_array(arena, count + 1, sizeof *list);
-    for (size_t i = 0; list && i < count; i++) list[i] = arena_bytes(arena, items[i].data, items[i].len).data;
+    for (size_t i = 0; list && i < count; i++) list[i] = text_of_bytes(arena, items[i]);
     return list;
 }
 

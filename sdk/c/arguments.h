@@ -20,5 +20,6 @@ int map_of_labels(void *out, size_t *count, struct arena *arena, const ProtobufC
 
 /* To results. The first points to the message's strings, and the others copy. */
 const char *const *list_of_texts(struct arena *arena, char *const *texts, size_t count);
+const char *text_of_bytes(struct arena *arena, ProtobufCBinaryData bytes);
 const char *const *list_of_bytes(struct arena *arena, const ProtobufCBinaryData *items, size_t count);
 const char *const *list_of_map(struct arena *arena, const void *entries, size_t count);

@@ -25,22 +25,16 @@ static size_t place_of(const struct call *c, size_t task, size_t input) {
     return c->plan.tasks[task].first + input;
 }
 
-static const dsec_error *error_new(struct arena *arena, int code, const char *message) {
-    dsec_error *error = arena_make(arena, dsec_error);
-    if (error) error_describe(error, code, "%s", message);
-    return error;
-}
-
 static bool is_verdict(const dsec_step *step) {
     return step->exec->blame == DSEC_BLAME_WORKLOAD;
 }
 
 static void withhold(dsec_call_result *result, struct arena *arena, const dsec_step *step, const char *what) {
     const dsec_exec *exec = step->exec;
-    bool is_ours = exec->blame == DSEC_BLAME_CALLER;
+    bool is_callers = exec->blame == DSEC_BLAME_CALLER;
     dsec_error why;
-    error_describe(&why, is_ours ? -EINVAL : -EIO, "the %s ended as %s, for which the %s is to blame%s%s", what,
-                   dsec_exec_cause_name(exec->cause), is_ours ? "request" : "platform", *exec->detail ? ": " : "",
+    error_describe(&why, is_callers ? -EINVAL : -EIO, "the %s ended as %s, for which the %s is to blame%s%s", what,
+                   dsec_exec_cause_name(exec->cause), is_callers ? "request" : "platform", *exec->detail ? ": " : "",
                    exec->detail);
     result->error = error_new(arena, why.code, why.message);
     result->spoiled = step;
@@ -52,7 +46,7 @@ static void describe_outcome(dsec_call_result *result, struct arena *arena, cons
     if (slice->compile && is_verdict(slice->compile)) result->compile = slice->compile;
     result->node = arena_text(arena, r->node);
     if (r->outcome_case == DSEC__V1__CALL_RESPONSE__OUTCOME_ERROR) {
-        result->error = error_new(arena, error_from_name(r->error->name), r->error->message);
+        result->error = convert_error(arena, r->error);
     } else if (r->outcome_case == DSEC__V1__CALL_RESPONSE__OUTCOME_RAN) {
         const dsec_step *run = convert_step(arena, r->ran);
         if (run && is_verdict(run)) {

@@ -4,7 +4,6 @@
 #include "devices.h"
 #include "rpc/fragments.h"
 
-#include <stdlib.h>
 #include <sys/param.h>
 
 enum {
@@ -94,13 +93,6 @@ static int describe_inputs(Dsec__V1__Task *out, struct arena *arena, const dsec_
     return code;
 }
 
-static const Dsec__V1__Task *copy_of(struct arena *arena, const Dsec__V1__Task *task) {
-    uint8_t *bytes = malloc(dsec__v1__task__get_packed_size(task));
-    Dsec__V1__Task *copy = bytes ? dsec__v1__task__unpack(NULL, dsec__v1__task__pack(task, bytes), bytes) : NULL;
-    free(bytes);
-    return copy && arena_keep(arena, &copy->base) ? copy : NULL;
-}
-
 static int add_task(struct plan *plan, const dsec_task *given, bool borrow, dsec_error *err) {
     dsec_task t;
     AUTO_ARENA struct arena *temporary = borrow ? NULL : arena_new();
@@ -112,7 +104,7 @@ static int add_task(struct plan *plan, const dsec_task *given, bool borrow, dsec
     size_t bare_size = dsec__v1__task__get_packed_size(message);
     code = describe_inputs(message, parts, &t, bare_size, err);
     if (code < 0) return code;
-    const Dsec__V1__Task *kept = borrow ? message : copy_of(plan->arena, message);
+    const Dsec__V1__Task *kept = borrow ? message : arena_copy_message(plan->arena, message);
     if (!kept) return error_set(err, -ENOMEM, "out of memory");
     plan->tasks[plan->task_count++] = (struct planned_task){kept, bare_size, plan->input_count};
     plan->input_count += kept->n_inputs;

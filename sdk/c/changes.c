@@ -5,10 +5,6 @@
 
 #include <dsec/v1/changes.pb-c.h>
 
-static const char *path_of(struct arena *arena, ProtobufCBinaryData path) {
-    return arena_bytes(arena, path.data, path.len).data;
-}
-
 static const dsec_left_out *convert_left_out(struct arena *arena, const Dsec__V1__LeftOut *from) {
     size_t count = from ? from->n_first : 0;
     dsec_left_out *left_out = arena_make(arena, dsec_left_out);
@@ -17,7 +13,7 @@ static const dsec_left_out *convert_left_out(struct arena *arena, const Dsec__V1
     if (!left_out || !omissions || !items) return NULL;
     for (size_t i = 0; i < count; i++) {
         omissions[i] =
-            (dsec_omission){path_of(arena, from->first[i]->path), (dsec_omission_reason)from->first[i]->reason};
+            (dsec_omission){text_of_bytes(arena, from->first[i]->path), (dsec_omission_reason)from->first[i]->reason};
         items[i] = &omissions[i];
     }
     *left_out = (dsec_left_out){count, items, from ? from->count : 0};
@@ -82,7 +78,7 @@ static int take_changes(struct diff *diff, const Dsec__V1__DiffResponse *part, d
     for (size_t i = 0; changes && i < part->n_changes; i++) {
         const Dsec__V1__Change *from = part->changes[i];
         changes[i] =
-            (dsec_change){(dsec_change_kind)from->kind, path_of(arena, from->path), from->mode, from->size_bytes};
+            (dsec_change){(dsec_change_kind)from->kind, text_of_bytes(arena, from->path), from->mode, from->size_bytes};
         int code = growing_append(&diff->items, &(const dsec_change *){&changes[i]}, sizeof(dsec_change *), err);
         if (code < 0) return code;
     }

@@ -155,6 +155,16 @@ const void *convert_image(struct arena *arena, const void *message) {
     return image;
 }
 
+const dsec_error *error_new(struct arena *arena, int code, const char *message) {
+    dsec_error *error = arena_make(arena, dsec_error);
+    if (error) error_describe(error, code, "%s", message);
+    return error;
+}
+
+const dsec_error *convert_error(struct arena *arena, const Dsec__V1__Error *from) {
+    return from ? error_new(arena, error_from_name(from->name), from->message) : NULL;
+}
+
 dsec_exec *exec_new(struct arena *arena, uint64_t id, uint32_t pid) {
     dsec_exec *exec = arena_make(arena, dsec_exec);
     if (!exec) return NULL;

@@ -1,4 +1,4 @@
-/* Making sandboxes, one or a batch, from an image or as copies of a machine. A create with a key may be repeated at
+/* Making sandboxes, one or a batch, from an image or as copies of a sandbox. A create with a key may be repeated at
  * another address, and then hears again of the indexes that it has already reported. */
 #include "arguments.h"
 #include "convert.h"
@@ -47,12 +47,10 @@ static int report_sandbox(struct create *c, uint32_t index, const Dsec__V1__Sand
 }
 
 static int report_refusal(struct create *c, uint32_t index, const Dsec__V1__Error *refusal, dsec_error *err) {
-    int code = error_from_name(refusal->name);
-    if (c->op.queue->blocking) return error_set(err, code, "%s", refusal->message);
+    if (c->op.queue->blocking) return error_set(err, error_from_name(refusal->name), "%s", refusal->message);
     struct event *event = op_event(&c->op, DSEC_EVENT_CREATED);
-    dsec_error *failure = event ? arena_make(event->arena, dsec_error) : NULL;
+    const dsec_error *failure = event ? convert_error(event->arena, refusal) : NULL;
     if (failure) {
-        error_describe(failure, code, "%s", refusal->message);
         event->public.index = index;
         event->public.error = failure;
         event->public.retry_after_ms = refusal->retry_after_ms;

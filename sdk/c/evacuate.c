@@ -1,6 +1,6 @@
 /* Emptying a node: an event for each of its sandboxes, or a list of them all. */
 #include "arguments.h"
-#include "base/text.h"
+#include "convert.h"
 #include "op.h"
 
 #include <dsec/v1/moves.pb-c.h>
@@ -13,14 +13,9 @@ struct evacuation {
 
 static const dsec_move *convert_move(struct arena *arena, const Dsec__V1__Move *from) {
     dsec_move *move = arena_make(arena, dsec_move);
-    dsec_error *error = from->error ? arena_make(arena, dsec_error) : NULL;
-    if (error) {
-        error->code = error_from_name(from->error->name);
-        text_copy(error->message, sizeof error->message, from->error->message);
-    }
     if (move)
         *move = (dsec_move){arena_text(arena, from->id), arena_text(arena, from->project), from->stored,
-                            arena_text(arena, from->restored_as), error};
+                            arena_text(arena, from->restored_as), convert_error(arena, from->error)};
     return move;
 }
 

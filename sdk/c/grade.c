@@ -32,8 +32,6 @@ int dsec_sandbox_grade_async(dsec_op **out, dsec_queue *queue, void *context, co
     request.env = bytes_of_list(&request.n_env, parts, o.env);
     request.keep = (char **)o.keep;
     request.n_keep = list_length(o.keep);
-    request.keep = (char **)o.keep;
-    request.n_keep = list_length(o.keep);
     request.restore = (char **)o.restore;
     request.n_restore = list_length(o.restore);
     request.layers = (char **)o.layers;

@@ -27,10 +27,6 @@ struct reading {
     struct output output[2];
 };
 
-static const char *text_of(struct arena *arena, ProtobufCBinaryData bytes) {
-    return arena_bytes(arena, bytes.data, bytes.len).data;
-}
-
 static void end_file(struct reading *r) {
     if (r->file) r->file->content = growing_move(&r->input, r->op.arena);
     r->file = NULL;
@@ -77,8 +73,8 @@ static int take_command(struct reading *r, const Dsec__V1__ExecStart *start, dse
 static void take_upload(dsec_entry *entry, struct arena *arena, const Dsec__V1__UploadStart *start) {
     entry->kind = DSEC_ENTRY_UPLOAD;
     entry->key = arena_text(arena, start->key);
-    entry->path = text_of(arena, start->path);
-    entry->name = text_of(arena, start->name);
+    entry->path = text_of_bytes(arena, start->path);
+    entry->name = text_of_bytes(arena, start->name);
     entry->user = arena_text(arena, start->user);
     entry->keeps_owners = start->keep_owners;
     entry->keeps_attributes = start->keep_attributes;
@@ -127,9 +123,13 @@ static int take_file(struct reading *r, const Dsec__V1__FileEntry *from, dsec_er
     end_file(r);
     r->file = arena_make(arena, dsec_entry_file);
     if (!r->file) return arena_check(arena, err);
-    *r->file =
-        (dsec_entry_file){text_of(arena, from->path), (dsec_file_type)from->type,  from->mode, from->uid, from->gid,
-                          from->mtime_unix_ns,        text_of(arena, from->target)};
+    *r->file = (dsec_entry_file){text_of_bytes(arena, from->path),
+                                 (dsec_file_type)from->type,
+                                 from->mode,
+                                 from->uid,
+                                 from->gid,
+                                 from->mtime_unix_ns,
+                                 text_of_bytes(arena, from->target)};
     return growing_append(&r->files, &r->file, sizeof(dsec_entry_file *), err);
 }
 
@@ -152,9 +152,7 @@ static void take_outcome(struct reading *r, const Dsec__V1__JournalOutcome *outc
     entry->ended_unix_ms = outcome->at_unix_ms;
     entry->ended_after = outcome->ended_after;
     entry->input_cut = outcome->input_cut;
-    dsec_error *error = outcome->error ? arena_make(arena, dsec_error) : NULL;
-    if (error) error_describe(error, error_from_name(outcome->error->name), "%s", outcome->error->message);
-    entry->error = error;
+    entry->error = convert_error(arena, outcome->error);
     const Dsec__V1__ExecStarted *started = outcome->started;
     dsec_exec *exec =
         outcome->result ? exec_new(arena, started ? started->exec_id : 0, started ? started->pid : 0) : NULL;

@@ -64,11 +64,10 @@ static int give_killed(struct kill *k, dsec_error *err) {
     return k->takes_partial ? 0 : refuse_unreachable(killed->unreachable_nodes, CONSEQUENCE, err);
 }
 
-/* An answer is true whatever becomes of the stream afterwards. */
 static int on_end(dsec_op *op, int code, dsec_error *err) {
     struct kill *k = (struct kill *)op;
-    if (!k->answered) return code < 0 ? code : error_protocol(err, "it did not answer");
-    if (code < 0 && code != -ENOTCONN && code != -ECANCELED) return code;
+    code = op_end_by_answer(k->answered, code, err);
+    if (code < 0) return code;
     if (!*k->next_page.page_token) return give_killed(k, err);
     k->answered = false;
     code = op_open(op, &kill_method, &k->next_page, err);

@@ -23,11 +23,8 @@ int long_call_on_response(dsec_op *op, const void *response, dsec_error *err) {
     return 0;
 }
 
-/* An answer is true whatever becomes of the stream afterwards. */
 int long_call_on_end(dsec_op *op, int code, dsec_error *err) {
-    bool answered = ((struct long_call *)op)->answered;
-    if (answered && (code == -ENOTCONN || code == -ECANCELED)) return 0;
-    return code < 0 || answered ? code : error_protocol(err, "it did not answer");
+    return op_end_by_answer(((struct long_call *)op)->answered, code, err);
 }
 
 static bool can_repeat(const dsec_op *op) {

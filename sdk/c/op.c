@@ -266,6 +266,11 @@ int op_post_data(dsec_op *op, dsec_stream stream, ProtobufCBinaryData data, uint
     return op_post(op, event, err);
 }
 
+int op_end_by_answer(bool answered, int code, dsec_error *err) {
+    if (answered && (code == -ENOTCONN || code == -ECANCELED)) return 0;
+    return code < 0 || answered ? code : error_protocol(err, "it did not answer");
+}
+
 void op_event_taken(dsec_op *op) {
     read_if_wanted(op);
     free_if_unused(op);

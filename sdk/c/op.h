@@ -100,6 +100,9 @@ int op_post_data(dsec_op *op, dsec_stream stream, ProtobufCBinaryData data, uint
 /* For an answer that breaks the API's rules. */
 #define error_protocol(err, what) error_set(err, -EPROTO, "the daemon broke the protocol: %s", what)
 
+/* For the on_end of a call that has one answer, which is true whatever becomes of the stream afterwards. */
+int op_end_by_answer(bool answered, int code, dsec_error *err);
+
 /* For a public function on a handle: checks it and takes the lock. */
 int op_lock(dsec_op *op, dsec_error *err);
 void op_unlock(dsec_op *op);

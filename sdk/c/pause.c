@@ -1,4 +1,4 @@
-/* Pausing a machine, and resuming it. */
+/* Pausing a sandbox, and resuming it. */
 #include "convert.h"
 #include "unary.h"
 

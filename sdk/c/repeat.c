@@ -1,8 +1,8 @@
 #include "repeat.h"
 
 #include "base/clock.h"
-#include "base/memory.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 struct repeat {
@@ -48,12 +48,8 @@ int repeat_send(dsec_op *op, dsec_error *err) {
 }
 
 int repeat_keep(void *out, dsec_op *op, const void *request, dsec_error *err) {
-    const ProtobufCMessage *message = request;
-    AUTO_FREE uint8_t *bytes = malloc(protobuf_c_message_get_packed_size(message));
-    ProtobufCMessage *copy =
-        bytes ? protobuf_c_message_unpack(message->descriptor, NULL, protobuf_c_message_pack(message, bytes), bytes)
-              : NULL;
-    if (!copy || !arena_keep(op->arena, copy)) return error_set(err, -ENOMEM, "out of memory");
+    void *copy = arena_copy_message(op->arena, request);
+    if (!copy) return error_set(err, -ENOMEM, "out of memory");
     memcpy(out, &copy, sizeof copy);
     return 0;
 }

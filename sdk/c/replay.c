@@ -107,9 +107,7 @@ static dsec_difference compare_results(struct replay *r, const struct step *step
 static void note_difference(struct replay *r, struct step *step, dsec_difference difference, const dsec_error *error) {
     r->result.difference = difference;
     r->result.number = step->entry->number;
-    dsec_error *copy = error ? arena_make(r->arena, dsec_error) : NULL;
-    if (copy) *copy = *error;
-    r->result.error = copy;
+    r->result.error = error ? error_new(r->arena, error->code, error->message) : NULL;
     dsec_exec *exec = !error && is_command(step->entry) ? exec_new(r->arena, step->exec_id, 0) : NULL;
     if (!exec) return;
     if (step->done && step->done->exec) *exec = *step->done->exec;

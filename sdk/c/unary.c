@@ -23,11 +23,8 @@ static int on_response(dsec_op *op, const void *response, dsec_error *err) {
     return 0;
 }
 
-/* An answer is true whatever becomes of the stream afterwards. */
 static int on_end(dsec_op *op, int code, dsec_error *err) {
-    bool answered = ((struct unary *)op)->answered;
-    if (answered && (code == -ENOTCONN || code == -ECANCELED)) return 0;
-    return code < 0 || answered ? code : error_protocol(err, "it did not answer");
+    return op_end_by_answer(((struct unary *)op)->answered, code, err);
 }
 
 static const struct op_kind unary_kind = {.size = sizeof(struct unary), .on_response = on_response, .on_end = on_end};
