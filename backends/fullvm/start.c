@@ -39,17 +39,12 @@ static int try_without_image(const struct start *start, dsec_error *err) {
     return code;
 }
 
-static bool is_shortage(int code) {
-    return code == -ETIMEDOUT || code == -ENOSPC || code == -ENOMEM || code == -EMFILE || code == -ENFILE ||
-           code == -EAGAIN;
-}
-
 /* Only the monitor reads all of a disk's or a snapshot's structure, and its refusal looks like any other failure.
  * Failures count against the node, so anyone with a bad image could otherwise take it out of service. */
 int start_assign_blame(struct start *start, dsec_error *err) {
     vm_discard(start->vm);
     start->vm = NULL;
-    if (is_shortage(err->code)) return error_code(err);
+    if (err->code == -ETIMEDOUT || vm_is_shortage(err->code)) return error_code(err);
     dsec_error control;
     int code = try_without_image(start, &control);
     bool lacks_firmware = code == -ENOENT && start->description.shape.kind == KIND_FULL_UEFI;

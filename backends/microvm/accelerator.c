@@ -51,11 +51,6 @@ static int probe(struct backend *b, dsec_error *err) {
     return 0;
 }
 
-/* These say that the node was in no state to try, and nothing about KVM. */
-static bool is_passing(int code) {
-    return code == -ENOSPC || code == -ENOMEM || code == -EMFILE || code == -ENFILE || code == -EAGAIN;
-}
-
 enum accelerator accelerator_choose(struct backend *b) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     enum vm_accelerator choice = b->host->vm.accelerator;
@@ -64,7 +59,7 @@ enum accelerator accelerator_choose(struct backend *b) {
         dsec_error err;
         if (b->probed == VM_ACCELERATOR_PROBE && probe(b, &err) < 0) {
             log_info("virtual machines run without KVM: %s", err.message);
-            if (!is_passing(err.code)) b->probed = VM_ACCELERATOR_NONE;
+            if (!vm_is_shortage(err.code)) b->probed = VM_ACCELERATOR_NONE;
         } else if (b->probed == VM_ACCELERATOR_PROBE) {
             b->probed = VM_ACCELERATOR_KVM;
         }

@@ -9,9 +9,7 @@
 struct blank_disk {
     const char *label;
     uint64_t bytes;
-    /* That it has room for. The filesystem rounds that up to 16 for each 128 MiB, and
-     * has at most one to each 4 KiB. */
-    uint64_t inodes;
+    uint64_t inodes; /* rounded up to 16 for each 128 MiB, and at most one for each 4 KiB */
 };
 
 /* Only looks for mke2fs, and is quick. */

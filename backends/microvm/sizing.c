@@ -2,6 +2,8 @@
 
 #include "base/memory.h"
 
+#include <sys/param.h>
+
 /* Linux keeps 64 bytes for each page of pmem, for a whole section at a time. */
 #define SECTION_BYTES (128 * MIB)
 enum { PMEM_COST_DIVISOR = 64 };
@@ -14,12 +16,8 @@ enum { KERNEL_SHARE_DIVISOR = 16 };
 #define SMALLEST_CLASS_BYTES (256 * MIB)
 enum { CLASSES_PER_DOUBLING = 4 };
 
-static uint64_t round_up(uint64_t value, uint64_t step) {
-    return (value + step - 1) / step * step;
-}
-
 static uint64_t pmem_cost(const struct volume *volume) {
-    return round_up(volume->bytes, SECTION_BYTES) / PMEM_COST_DIVISOR;
+    return roundup(volume->bytes, SECTION_BYTES) / PMEM_COST_DIVISOR;
 }
 
 /* Returns the count if there is none. */
@@ -47,11 +45,11 @@ uint64_t sizing_memory(uint64_t limit_bytes, uint64_t pmem_cost_bytes) {
     if (need <= SMALLEST_CLASS_BYTES) return SMALLEST_CLASS_BYTES;
     uint64_t step = SECTION_BYTES;
     while (step * 2 * CLASSES_PER_DOUBLING <= need) step *= 2;
-    return round_up(need, step);
+    return roundup(need, step);
 }
 
 uint32_t sizing_cpus(uint32_t millicpus, uint32_t node_cpus) {
-    uint32_t cpus = (uint32_t)(round_up(millicpus, 1000) / 1000);
+    uint32_t cpus = (uint32_t)howmany((uint64_t)millicpus, 1000);
     if (cpus > node_cpus) cpus = node_cpus;
     return cpus < 1 ? 1 : cpus > MICROVM_CPUS_MAX ? MICROVM_CPUS_MAX : cpus;
 }

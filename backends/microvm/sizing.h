@@ -4,7 +4,6 @@
 #include "backends/vm/monitor.h"
 #include "backends/vm/settings.h"
 #include "image/volumes.h"
-#include "resource/cgroup_limits.h"
 
 enum { MICROVM_CPUS_MAX = 64 };
 

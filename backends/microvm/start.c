@@ -99,13 +99,12 @@ static int set_up(int *link_fd, struct start *start, struct vm *vm, dsec_error *
                                 .protected_count = start->instance->protected_count,
                                 .has_data_disk = start->instance->wishes.data_disk_bytes > 0,
                                 .reclaims = !start->backend->host->vm.keeps_memory};
-    struct guest_timing told = {0};
-    uint64_t began_ns = clock_monotonic_ns();
-    if (guest_set_up(&told, vm_guest(vm), &setup, err) < 0 ||
+    uint64_t told_ns = 0, began_ns = clock_monotonic_ns();
+    if (guest_set_up(&told_ns, vm_guest(vm), &setup, err) < 0 ||
         guest_connect(link_fd, vm_guest(vm), LINK_FRESH, VM_PATIENCE_MS, err) < 0)
         return error_code(err);
     /* The daemon only waits here, and while the agent is not running, the guest's kernel is. */
-    uint64_t elapsed_ns = since(began_ns), own_ns = told.own_ns < elapsed_ns ? told.own_ns : elapsed_ns;
+    uint64_t elapsed_ns = since(began_ns), own_ns = MIN(told_ns, elapsed_ns);
     start->timing.guest_code_ns += own_ns;
     start->timing.guest_kernel_ns += elapsed_ns - own_ns;
     return 0;

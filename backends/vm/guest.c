@@ -153,7 +153,7 @@ int guest_await_boot(struct guest guest, dsec_error *err) {
     return ask(&talk, &(struct exchange){CONTROL_PING});
 }
 
-int guest_set_up(struct guest_timing *out, struct guest guest, const struct guest_setup *setup, dsec_error *err) {
+int guest_set_up(uint64_t *own_ns, struct guest guest, const struct guest_setup *setup, dsec_error *err) {
     AUTO_BUFFER struct buffer tail = {0};
     for (size_t i = 0; i < setup->protected_count; i++)
         buffer_append(&tail, setup->protected_paths[i], strlen(setup->protected_paths[i]) + 1);
@@ -175,8 +175,7 @@ int guest_set_up(struct guest_timing *out, struct guest guest, const struct gues
                                 &tail};
     struct talk talk = talk_begin(guest, SET_UP_PATIENCE_MS, err);
     if (ask(&talk, &exchange) < 0) return error_code(err);
-    uint64_t own_ns = MIN(exchange.reply.user_ns, exchange.reply.wall_ns);
-    if (out) *out = (struct guest_timing){own_ns, exchange.reply.wall_ns - own_ns};
+    if (own_ns) *own_ns = MIN(exchange.reply.user_ns, exchange.reply.wall_ns);
     return 0;
 }
 

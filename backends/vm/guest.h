@@ -22,17 +22,11 @@ struct guest_setup {
     size_t protected_count;
 };
 
-/* Of a set-up, by the guest's clocks. */
-struct guest_timing {
-    uint64_t own_ns;    /* in dsec-agent's code */
-    uint64_t kernel_ns; /* the rest: in the guest's kernel, or waiting for a drive */
-};
-
 /* For a microVM that was just booted: returns when it is quiet, and knows nothing yet of any sandbox. */
 int guest_await_boot(struct guest guest, dsec_error *err);
-/* Once, for a microVM that has been given its drives: mounts its root and starts its agent. -ENOEXEC if a
- * path cannot be protected. */
-int guest_set_up(struct guest_timing *out, struct guest guest, const struct guest_setup *setup, dsec_error *err);
+/* Once, for a microVM that has been given its drives: mounts its root and starts its agent. -ENOEXEC if a path
+ * cannot be protected. `own_ns`, unless NULL, gets the time in dsec-agent's own code, by the guest's clocks. */
+int guest_set_up(uint64_t *own_ns, struct guest guest, const struct guest_setup *setup, dsec_error *err);
 /* After a restore. A copy gets an identity, and a machine that was only paused NULL. In a full machine this sets only
  * the entropy and the clock. -ENOTCONN if nothing has answered in time. */
 int guest_refresh(struct guest guest, const struct guest_identity *identity, uint32_t patience_ms, dsec_error *err);

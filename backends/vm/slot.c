@@ -8,6 +8,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/param.h>
 
 /* Translated code, the monitor's own heap, and enough page cache for the drives. */
 #define MONITOR_ROOM_BYTES (UINT64_C(512) << 20)
@@ -67,10 +68,6 @@ static uint64_t advance(uint64_t before, uint64_t after) {
     return after > before ? after - before : 0;
 }
 
-static uint64_t smaller(uint64_t left, uint64_t right) {
-    return left < right ? left : right;
-}
-
 void stalls_add(struct machine_stalls *stalls, const struct slot_counters *before, const struct slot_counters *after,
                 bool uses_kvm) {
     stalls->cpu_ns +=
@@ -80,10 +77,10 @@ void stalls_add(struct machine_stalls *stalls, const struct slot_counters *befor
     /* The kernel knows that the monitor waited for I/O, and the pager that someone waited for the store. KVM has a
      * kernel thread wait for a page of pmem, outside the cgroup, so with it any outage may have been this machine's. */
     uint64_t io_ns = advance(before->io_ns, after->io_ns), failing_ns = advance(before->failing_ns, after->failing_ns);
-    uint64_t outage_ns = uses_kvm ? failing_ns : smaller(io_ns, failing_ns);
-    uint64_t store_ns = smaller(io_ns, advance(before->fetching_ns, after->fetching_ns));
+    uint64_t outage_ns = uses_kvm ? failing_ns : MIN(io_ns, failing_ns);
+    uint64_t store_ns = MIN(io_ns, advance(before->fetching_ns, after->fetching_ns));
     stalls->outage_ns += outage_ns;
-    stalls->store_ns += store_ns > outage_ns ? store_ns : outage_ns;
+    stalls->store_ns += MAX(store_ns, outage_ns);
 }
 
 /* Under the lock. */

@@ -95,6 +95,11 @@ int vm_save(struct vm *vm, int dir_fd, dsec_error *err);
 struct guest vm_guest(const struct vm *vm);
 int vm_directory(const struct vm *vm);
 
+/* Whether a failure says only that the node was short of something at that moment. */
+static inline bool vm_is_shortage(int code) {
+    return code == -ENOSPC || code == -ENOMEM || code == -EMFILE || code == -ENFILE || code == -EAGAIN;
+}
+
 /* The hostname and the addresses of a new machine. */
 void vm_choose_identity(struct guest_identity *out, const char *id);
 

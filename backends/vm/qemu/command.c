@@ -10,10 +10,9 @@
 
 /* x86-64-v3, which QEMU has emulated since 7.2, spelt out so that it means the same in every later version. It lacks
  * ERMS, with which memset and memcpy would be emulated a byte at a time. */
-#define PORTABLE_CPU                                                                                               \
-    "qemu64-v1,-svm,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+xsave,+xsaveopt,+avx,+avx2,+fma,+f16c,+bmi1,+" \
-    "bmi2,+abm,"                                                                                                   \
-    "+movbe,+rdrand,+rdtscp,+fsgsbase,+arat"
+#define PORTABLE_CPU                                                                                              \
+    "qemu64-v1,-svm,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+xsave,+xsaveopt,+avx,+avx2,+fma,+f16c,+bmi1," \
+    "+bmi2,+abm,+movbe,+rdrand,+rdtscp,+fsgsbase,+arat"
 
 /* The guest's clocks are the host's, so whatever would test them by timing is off: it fails on a busy host. The
  * guest's kernel holds no secret to keep from the workload. */
