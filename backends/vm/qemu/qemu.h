@@ -58,7 +58,7 @@ void qemu_release(struct monitor *m);
 /* -ESRCH once `pid` might be another process's. */
 int qemu_check_alive(const struct monitor *m, dsec_error *err);
 
-/* status.c */
+/* calls.c */
 
 static inline struct monitor *qemu_lock(struct monitor *m) {
     pthread_mutex_lock(&m->lock);
@@ -82,6 +82,8 @@ int qemu_call_for_file(int *out, uint64_t *size, struct monitor *m, const char *
 /* A command of the monitor for people, for what QMP lacks. `out` gets a string. */
 __attribute__((format(printf, 4, 5))) int qemu_ask(json_t **out, struct monitor *m, dsec_error *err, const char *format,
                                                    ...);
+
+/* status.c */
 
 int qemu_watch(struct monitor *m, int take_qmp_fd, bool is_inherited, dsec_error *err);
 /* Forgets how an earlier machine in this directory ended. */
