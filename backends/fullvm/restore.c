@@ -51,9 +51,6 @@ static int check_shape(const struct start *start, const struct machine_shape *sh
     if (instance->wishes.firmware != FIRMWARE_DEFAULT && instance->wishes.firmware != firmware)
         return error_set(err, MACHINE_UNFIT, "the snapshot was booted by %s, and cannot change its firmware",
                          firmware == FIRMWARE_UEFI ? "UEFI" : "BIOS");
-    if (shape->predates_taps && instance->endpoint)
-        return error_set(err, MACHINE_UNFIT,
-                         "an earlier version of dsecd made the snapshot, so it can have no network");
     if (shape->accelerator == ACCELERATOR_KVM && accelerator_choose(start->backend) != ACCELERATOR_KVM)
         return error_set(err, MACHINE_UNFIT, "the snapshot was made with KVM, which this node does not use");
     return 0;

@@ -14,7 +14,6 @@ char *snapshot_encode(const struct snapshot *s) {
                                   "accelerator", shape->accelerator == ACCELERATOR_KVM ? "kvm" : "none", "memory_bytes",
                                   (json_int_t)shape->memory_bytes, "cpus", (json_int_t)shape->cpus, "mac", mac[0],
                                   mac[1], mac[2], mac[3], mac[4], mac[5]);
-    if (!shape->predates_taps) json_object_set_new(root, "tap", json_true());
     char *text = json_dumps(root, JSON_COMPACT);
     if (!text) abort();
     return text;
@@ -49,8 +48,7 @@ static const char *decode(struct snapshot *out, json_t *root) {
         (struct snapshot){.shape = {.kind = strcmp(firmware, "uefi") == 0 ? KIND_FULL_UEFI : KIND_FULL_BIOS,
                                     .accelerator = strcmp(accelerator, "kvm") == 0 ? ACCELERATOR_KVM : ACCELERATOR_NONE,
                                     .memory_bytes = (uint64_t)memory_bytes,
-                                    .cpus = (uint32_t)cpus,
-                                    .predates_taps = !json_is_true(json_object_get(root, "tap"))},
+                                    .cpus = (uint32_t)cpus},
                           .depth = (uint32_t)depth};
     return take_mac(out->mac, mac) ? NULL : "mac";
 }

@@ -74,9 +74,9 @@ char *description_encode(const struct vm_description *d) {
     for (size_t i = 0; i < d->drive_count; i++) json_array_append_new(drives, encode_drive(&d->drives[i]));
     const struct machine_shape *s = &d->shape;
     const struct guest_identity *i = &d->identity;
-    json_t *shape = json_pack("{s:i, s:b, s:I, s:i, s:b, s:b}", "kind", (int)s->kind, "kvm",
+    json_t *shape = json_pack("{s:i, s:b, s:I, s:i, s:b}", "kind", (int)s->kind, "kvm",
                               s->accelerator == ACCELERATOR_KVM, "memory_bytes", (json_int_t)s->memory_bytes, "cpus",
-                              (int)s->cpus, "reports_free_pages", s->reports_free_pages, "tap", !s->predates_taps);
+                              (int)s->cpus, "reports_free_pages", s->reports_free_pages);
     json_t *identity = json_pack("{s:s, s:I, s:I}", "hostname", i->hostname, "mac", pack_address(i->mac, sizeof i->mac),
                                  "ipv4", pack_address(i->ipv4, sizeof i->ipv4));
     json_auto_t *root = json_pack("{s:i, s:s, s:I, s:o, s:o, s:o, s:I}", "version", DESCRIPTION_VERSION, "driver",
@@ -129,8 +129,7 @@ static bool decode_shape(struct machine_shape *out, json_t *shape) {
                                   .accelerator = uses_kvm ? ACCELERATOR_KVM : ACCELERATOR_NONE,
                                   .memory_bytes = (uint64_t)memory_bytes,
                                   .cpus = (uint32_t)cpus,
-                                  .reports_free_pages = reports_free_pages,
-                                  .predates_taps = !json_is_true(json_object_get(shape, "tap"))};
+                                  .reports_free_pages = reports_free_pages};
     return true;
 }
 

@@ -20,13 +20,7 @@ struct machine_shape {
     uint64_t memory_bytes;
     uint32_t cpus;
     bool reports_free_pages;
-    /* An earlier version of dsec made it. A microVM then has no card, and a full machine had QEMU's user network. */
-    bool predates_taps;
 };
-
-static inline bool shape_has_card(const struct machine_shape *shape) {
-    return shape->kind != KIND_MICRO || !shape->predates_taps;
-}
 
 /* Every full machine's address, and its gateway's: 10.0.2.15 and 10.0.2.2, as is usual under QEMU. */
 enum { FULL_MACHINE_ADDRESS = 0x0a00020f, FULL_MACHINE_GATEWAY = 0x0a000202 };

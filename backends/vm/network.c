@@ -33,9 +33,6 @@ int vm_wire(void *context, int namespace_fd, dsec_error *err) {
 
 int vm_plug(struct backend *b, struct instance *instance, dsec_error *err) {
     const struct vm *vm = instance->state;
-    /* Such a full machine gets a tap when it is resumed, but its lease of a day names no gateway. */
-    if (vm->description.shape.predates_taps)
-        return error_set(err, -ENOTSUP, "an earlier version of dsecd made this machine, so it can have no network");
     if (!vm->monitor) return 0;
     AUTO_FD int namespace_fd = -1;
     if (b->monitor->open_network(&namespace_fd, vm->monitor, err) < 0) return error_code(err);

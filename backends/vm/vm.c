@@ -164,9 +164,8 @@ static int place_monitor(void *context, pid_t pid, dsec_error *err) {
 }
 
 /* A monitor writes its disks, with qcow2's tables; the guest's memory, when Firecracker saves it; and small things such
- * as a screenshot. An earlier version did not record the size of the disks. */
+ * as a screenshot. */
 static uint64_t most_file_bytes(const struct vm_description *d) {
-    if (d->drive_count > 0 && d->disk_bytes == 0) return 0;
     return MAX(d->disk_bytes + d->disk_bytes / 64, d->shape.memory_bytes) + 64 * MIB;
 }
 
@@ -178,7 +177,7 @@ static int launch_init(struct launch *launch, struct vm *vm, dsec_error *err) {
                                        .home = {.uid = vm_uid(vm),
                                                 .place = place_monitor,
                                                 .context = vm,
-                                                .guest = shape_has_card(&d->shape) ? &launch->card : NULL,
+                                                .guest = &launch->card,
                                                 .wire = vm_wire,
                                                 .file_bytes_max = most_file_bytes(d)},
                                        .dir_fd = -1,

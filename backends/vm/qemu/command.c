@@ -187,8 +187,6 @@ static void add_full_machine(struct command *c, const struct command_wishes *w) 
     }
     /* The size of the ROM sets it apart from QEMU's other blocks of memory; see ram.h. */
     option(c, "-device", "VGA,vgamem_mb=16,romsize=%d,addr=%x", 512 << 10, SLOT_VGA);
-    /* No card is joined to it, but its state is among what was saved. */
-    if (w->plan->shape.predates_taps) option(c, "-netdev", "user,id=unused,restrict=on,ipv6=off");
     /* Cloud kernels lack USB, and others lack virtio. Events go to the one whose driver started last. */
     option(c, "-device", "virtio-tablet-pci,addr=%x", SLOT_TABLET);
     option(c, "-device", "qemu-xhci,p2=1,p3=1,addr=%x", SLOT_USB);

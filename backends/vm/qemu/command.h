@@ -8,10 +8,6 @@
 /* A saved machine fits only the devices that it had, so this must grow with any change to them. */
 #define MACHINE_REVISION 2
 
-static inline uint32_t machine_revision(const struct machine_shape *shape) {
-    return shape->predates_taps ? 1 : MACHINE_REVISION;
-}
-
 /* The descriptors that QEMU starts with. */
 enum qemu_fd {
     QEMU_FD_QMP = CELL_FIRST_FD,

@@ -61,8 +61,6 @@ int qemu_forward(int *out, struct monitor *m, uint16_t port, dsec_error *err) {
                          "the guest has not answered on port %u: its network card needs DHCP, or the address "
                          "10.0.2.15/24",
                          port);
-    if (errno == ENETUNREACH && m->shape.predates_taps)
-        return error_set(err, -ENOTSUP, "an earlier version of dsecd started this machine: pause and resume it");
     if (errno) return error_errno(err, "connect to port %u of the guest", port);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     *out = fd_move(&fd);

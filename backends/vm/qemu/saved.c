@@ -115,8 +115,7 @@ static int save_devices(int *out, uint64_t *size, struct monitor *m, dsec_error 
 }
 
 int qemu_save(struct monitor *m, struct saved_files to, dsec_error *err) {
-    struct header header = {
-        .version = FORMAT_VERSION, .revision = machine_revision(&m->shape), .fitting = fitting_of(&m->shape)};
+    struct header header = {.version = FORMAT_VERSION, .revision = MACHINE_REVISION, .fitting = fitting_of(&m->shape)};
     memcpy(header.magic, MAGIC, sizeof header.magic);
     AUTO_FD int devices_fd = -1;
     AUTO_RAM struct ram ram = RAM_CLOSED;
@@ -138,7 +137,7 @@ static int read_header(struct header *out, const struct machine_shape *shape, st
     if (state.st_size < PAGE_BYTES) return error_set(err, -EINVAL, "its state is cut short");
     if (place_read(out, (struct place){from.state_fd}, sizeof *out, err) < 0) return error_code(err);
     if (memcmp(out->magic, MAGIC, sizeof out->magic) != 0) return error_set(err, -EINVAL, "QEMU did not save it");
-    if (out->version != FORMAT_VERSION || out->revision != machine_revision(shape))
+    if (out->version != FORMAT_VERSION || out->revision != MACHINE_REVISION)
         return error_set(err, -EINVAL, "another version of dsec saved it");
     struct fitting wanted = fitting_of(shape);
     if (memcmp(&out->fitting, &wanted, sizeof wanted) != 0)

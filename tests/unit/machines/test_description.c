@@ -17,7 +17,6 @@ static void fill_randomly(struct vm_description *d, size_t drives, size_t files)
     d->shape.memory_bytes = 1 + random_below(UINT64_C(1) << 46);
     d->shape.cpus = 1 + (uint32_t)random_below(64);
     d->shape.reports_free_pages = random_below(2);
-    d->shape.predates_taps = random_below(2);
     d->disk_bytes = random_below(UINT64_C(1) << 46);
     d->slot = (uint32_t)random_below(UINT32_MAX);
     text_copy(d->driver, sizeof d->driver, "qemu");
@@ -37,7 +36,7 @@ static void assert_same(const struct vm_description *a, const struct vm_descript
     assert_true(a->shape.kind == b->shape.kind && a->shape.accelerator == b->shape.accelerator &&
                 a->shape.memory_bytes == b->shape.memory_bytes && a->shape.cpus == b->shape.cpus &&
                 a->shape.reports_free_pages == b->shape.reports_free_pages && a->slot == b->slot);
-    assert_true(a->shape.predates_taps == b->shape.predates_taps && a->disk_bytes == b->disk_bytes);
+    assert_true(a->disk_bytes == b->disk_bytes);
     assert_string_equal(a->driver, b->driver);
     assert_memory_equal(&a->identity, &b->identity, sizeof a->identity);
     assert_int_equal(a->drive_count, b->drive_count);
@@ -74,7 +73,6 @@ static void version_1_stays_readable(void **state) {
     assert_works(description_read(&d, AT_FDCWD, &err));
     assert_true(d.shape.kind == KIND_FULL_UEFI && d.shape.accelerator == ACCELERATOR_KVM && d.slot == 7);
     assert_memory_equal(d.identity.ipv4, ((uint8_t[]){100, 64, 0, 1}), 4);
-    assert_true(d.shape.predates_taps);
     struct local_files files = description_local_files(&d);
     assert_int_equal(files.count, 2);
     assert_string_equal(files.names[0], "disk");

@@ -156,11 +156,6 @@ static void a_card_leads_only_to_the_tap(void **state) {
         assert_int_equal(count("-netdev", "tap,id=network,ifname=" CELL_TAP ",script=no"), 1);
         assert_int_equal(count("-device", "netdev=network,romfile=,mac=02:00:00:00:00:ab"), 1);
     }
-    plan.shape.kind = KIND_FULL_BIOS;
-    plan.shape.predates_taps = true;
-    make((struct command_wishes){.restores = true});
-    assert_int_equal(count("-netdev", "user,id=unused,restrict=on"), 1);
-    assert_int_equal(count("-device", "netdev=unused"), 0);
 }
 
 static void plans_that_no_machine_can_have_are_refused(void **state) {
