@@ -20,8 +20,8 @@ pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET GLOBAL libzstd)
 
 # Lowest first: a folder may link only those before it.
 foreach(folder
-    src/base proto src/rpc sdk/c src/agent src/resource src/store src/oci src/layer src/pager src/image src/jail
-    src/net src/netd src/guest src/devices src/cluster src/gossip src/iam src/jobs src/quota src/claims backends
+    src/base proto src/rpc sdk/c src/agent src/resource src/store src/oci src/layer src/pager src/iam src/image src/jail
+    src/net src/netd src/guest src/devices src/cluster src/gossip src/jobs src/quota src/claims backends
     backends/container backends/fncall backends/vm backends/vm/qemu backends/vm/firecracker backends/microvm
     backends/fullvm src/node src/journal src/calls src/workflow src/docker src/front
     src/gateway src/cli src/dsecd deploy)
