@@ -3,7 +3,7 @@ dsec_library(dsec_front_input input.c keyboard.c)
 target_link_libraries(dsec_front_input PUBLIC dsec_backends dsec_proto)
 
 dsec_library(dsec_front
-  browsing.c builds.c calls.c calls_batch.c calls_job.c calls_service.c calls_stint.c changes.c changes_diff.c
+  answers.c browsing.c builds.c calls.c calls_batch.c calls_job.c calls_service.c calls_stint.c changes.c changes_diff.c
   claims.c create_local.c creates.c creates_batches.c creates_discards.c errand.c evacuation.c exec_control.c
   exec_keyed.c exec_messages.c exec_relay.c exec_stream.c front.c gate.c grading.c image_import.c image_job.c
   image_messages.c image_upkeep.c images.c job_rights.c jobs.c journals.c killing.c killing_cluster.c listing.c

@@ -1,5 +1,6 @@
 /* The Builds service. */
 #include "base/memory.h"
+#include "front/answers.h"
 #include "front/front.h"
 #include "workflow/build.h"
 
@@ -37,7 +38,7 @@ static void run(struct session *s, void *context) {
 }
 
 static void on_cancel(void *session) {
-    session_cancel(session, &(dsec_error){-ECANCELED, "the call was cancelled"});
+    session_cancel(session, &front_cancelled);
 }
 
 static void handle_build(struct rpc_call *call, const void *request, void *context) {

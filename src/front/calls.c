@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "front/answers.h"
 #include "front/calls_private.h"
 #include "iam/share.h"
 
@@ -17,8 +18,6 @@ struct holder {
     char path[];
 };
 
-const dsec_error calls_shutting_down = {-ENOTCONN, "the daemon is shutting down"};
-
 struct calls *calls_new(const struct front *front, const struct calls_parts *parts) {
     struct calls *calls = must_new(struct calls);
     *calls = (struct calls){front, *parts, placer_new_for_tasks(parts->cloud_above_percent, front->self)};
@@ -28,7 +27,7 @@ struct calls *calls_new(const struct front *front, const struct calls_parts *par
 
 void calls_quiesce(struct calls *calls) {
     calls->is_quiescent = true;
-    while (calls->batches) batch_fail(calls->batches, &calls_shutting_down);
+    while (calls->batches) batch_fail(calls->batches, &front_shutting_down);
 }
 
 void calls_free(struct calls *calls) {
@@ -46,7 +45,7 @@ void calls_forget_member(struct calls *calls, node_id node) {
 }
 
 int calls_reserve(struct reservation *out, struct calls *calls, const char *project, size_t bytes, dsec_error *err) {
-    if (calls->is_quiescent) return error_set(err, calls_shutting_down.code, "%s", calls_shutting_down.message);
+    if (calls->is_quiescent) return error_set(err, front_shutting_down.code, "%s", front_shutting_down.message);
     if (bytes > HELD_BYTES_MAX - calls->held_bytes)
         return error_set(err, -EAGAIN, "the daemon holds %zu MiB of unfinished calls, and its limit is %zu MiB",
                          calls->held_bytes / MIB, HELD_BYTES_MAX / MIB);

@@ -88,7 +88,6 @@ static inline bool batch_places(const struct batch *batch) {
 }
 
 /* calls.c */
-extern const dsec_error calls_shutting_down;
 /* -EAGAIN if the front-end would hold too much, in all or of that project. */
 int calls_reserve(struct reservation *out, struct calls *calls, const char *project, size_t bytes, dsec_error *err);
 /* Zeroes it. */

@@ -1,5 +1,6 @@
 /* The service Calls, and Cluster.Run, which is the same call from another node. */
 #include "base/memory.h"
+#include "front/answers.h"
 #include "front/calls_private.h"
 
 #include <dsec/internal/cluster.pb-c.h>
@@ -97,7 +98,7 @@ static void on_response(void *owner, const Dsec__V1__CallResponse *response, boo
     struct call_stream *s = owner;
     if (is_last) s->batch = NULL;
     if (s->calls->is_quiescent)
-        finish(s, &calls_shutting_down);
+        finish(s, &front_shutting_down);
     else if (s->is_from_peer)
         send_to_peer(s, response, is_last);
     else
@@ -154,7 +155,7 @@ static void join(struct call_stream *s, const Dsec__V1__CallRequest *carrier) {
 static void on_request(void *owner, const void *request) {
     struct call_stream *s = owner;
     if (rpc_server_is_closing(s->call))
-        finish(s, &calls_shutting_down);
+        finish(s, &front_shutting_down);
     else if (request && s->request)
         finish(s, &(dsec_error){-EINVAL, "a call takes only one request"});
     else if (request)
@@ -169,9 +170,8 @@ static void on_sent(void *owner) {
 }
 
 static void on_cancel(void *owner) {
-    static const dsec_error cancelled = {-ECANCELED, "the call was cancelled"};
     struct call_stream *s = owner;
-    finish(s, rpc_server_is_closing(s->call) ? &calls_shutting_down : &cancelled);
+    finish(s, rpc_server_is_closing(s->call) ? &front_shutting_down : &front_cancelled);
 }
 
 static void serve(struct rpc_call *call, const Dsec__V1__CallRequest *request, struct calls *calls, bool is_from_peer) {

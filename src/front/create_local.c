@@ -1,6 +1,6 @@
 /* Sandboxes that this node makes for a call: Sandboxes.Create outside a cluster, and Machines.Fork. */
 #include "base/memory.h"
-#include "base/text.h"
+#include "front/answers.h"
 #include "front/front.h"
 #include "node/creation.h"
 
@@ -14,20 +14,15 @@ static void on_outcome(void *owner, uint32_t index, const struct sandbox *sandbo
     struct local_create *create = owner;
     Dsec__V1__CreateResponse response = DSEC__V1__CREATE_RESPONSE__INIT;
     Dsec__V1__Sandbox view;
-    Dsec__V1__Error error = DSEC__V1__ERROR__INIT;
-    char message[sizeof failure->message];
+    struct error_answer error;
     response.index = index;
     if (sandbox) {
         sandbox_describe(&view, sandbox);
         response.outcome_case = DSEC__V1__CREATE_RESPONSE__OUTCOME_SANDBOX;
         response.sandbox = &view;
     } else {
-        text_copy(message, sizeof message, failure->message);
-        text_scrub(message);
-        error.name = (char *)error_name(failure->code);
-        error.message = message;
         response.outcome_case = DSEC__V1__CREATE_RESPONSE__OUTCOME_ERROR;
-        response.error = &error;
+        response.error = error_answer_fill(&error, failure);
     }
     if (!last) {
         rpc_send(create->call, &response);

@@ -3,8 +3,8 @@
 #include "base/digest.h"
 #include "base/memory.h"
 #include "base/random.h"
-#include "base/text.h"
 #include "cluster/summary.h"
+#include "front/answers.h"
 #include "front/creates_private.h"
 #include "iam/iam.h"
 #include "node/creation.h"
@@ -14,8 +14,6 @@
 
 #define QUEUE_DEFAULT_NS (60 * NS_PER_S)
 #define QUEUE_MAX_NS (3600 * NS_PER_S)
-
-static const dsec_error shutting_down = {-ENOTCONN, "the daemon is shutting down"};
 
 static void respond(struct create_call *create, const Dsec__V1__CreateResponse *response) {
     if (--create->unanswered > 0) {
@@ -38,15 +36,11 @@ void create_call_report(struct create_call *create, uint32_t index, const Dsec__
 }
 
 static void on_failed(void *owner, uint32_t index, const dsec_error *failure, uint64_t retry_after_ms) {
-    dsec_error clean = *failure;
-    text_scrub(clean.message);
-    Dsec__V1__Error error = DSEC__V1__ERROR__INIT;
-    error.name = (char *)error_name(clean.code);
-    error.message = clean.message;
-    error.retry_after_ms = retry_after_ms;
+    struct error_answer error;
     Dsec__V1__CreateResponse response = DSEC__V1__CREATE_RESPONSE__INIT;
     response.outcome_case = DSEC__V1__CREATE_RESPONSE__OUTCOME_ERROR;
-    response.error = &error;
+    response.error = error_answer_fill(&error, failure);
+    response.error->retry_after_ms = retry_after_ms;
     struct create_call *create = owner;
     uint32_t end = create_call_seeks_group(create) ? create->count : index + 1;
     for (response.index = index; response.index < end; response.index++) respond(create, &response);
@@ -81,7 +75,7 @@ static void on_done(void *owner, const dsec_error *failure) {
         return;
     }
     DL_DELETE(create->creates->calls, create);
-    if (create->call) rpc_finish(create->call, create->creates->is_quiescent ? &shutting_down : failure);
+    if (create->call) rpc_finish(create->call, create->creates->is_quiescent ? &front_shutting_down : failure);
     create_call_free(create);
 }
 
@@ -158,7 +152,7 @@ static void on_cancel(void *owner) {
 static int submit(struct creates *creates, struct rpc_call *call, const Dsec__V1__CreateRequest *request,
                   dsec_error *err) {
     static const struct rpc_events events = {.on_cancel = on_cancel};
-    if (creates->is_quiescent) return error_set(err, shutting_down.code, "%s", shutting_down.message);
+    if (creates->is_quiescent) return error_set(err, front_shutting_down.code, "%s", front_shutting_down.message);
     if (creation_check(request, err) < 0) return error_code(err);
     if (request->count > ORDER_COUNT_MAX)
         return error_set(err, -E2BIG, "a create asks for at most %d sandboxes", ORDER_COUNT_MAX);

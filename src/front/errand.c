@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "front/answers.h"
 #include "front/standing.h"
 #include "gossip/gossip.h"
 #include "rpc/peers.h"
@@ -19,10 +20,6 @@ struct pauses {
     size_t count, bytes;
     bool is_stepping;
 };
-
-void message_free(void *message) {
-    if (message) protobuf_c_message_free_unpacked(message, NULL);
-}
 
 static void on_pauses_closed(uv_handle_t *timer) {
     free(timer->data);
@@ -68,7 +65,7 @@ static struct pauses *pauses_of(struct front *front) {
 }
 
 static void on_cancel(void *errand) {
-    errand_fail(errand, &(dsec_error){-ECANCELED, "the call was cancelled"});
+    errand_fail(errand, &front_cancelled);
 }
 
 static const struct rpc_events call_events = {.on_cancel = on_cancel};

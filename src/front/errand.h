@@ -56,6 +56,3 @@ void errand_reply(struct errand *errand, const void *response);
 void errand_fail(struct errand *errand, const dsec_error *failure);
 /* Once its call has been finished or handed on. */
 void errand_free(struct errand *errand);
-
-/* Accepts NULL. */
-void message_free(void *message);

@@ -2,6 +2,7 @@
  * still here or has a ticket that says why it left, and a repeat takes up both kinds. */
 #include "base/memory.h"
 #include "base/text.h"
+#include "front/answers.h"
 #include "front/move_handlers.h"
 #include "front/restoration.h"
 #include "front/standing.h"
@@ -38,17 +39,13 @@ struct evacuation {
 static void advance(struct evacuation *e);
 
 static void report(const struct move *move, const char *new_id, const dsec_error *failure) {
-    dsec_error clean = failure ? *failure : (dsec_error){0};
-    text_scrub(clean.message);
-    Dsec__V1__Error error = DSEC__V1__ERROR__INIT;
-    error.name = failure ? (char *)error_name(clean.code) : "";
-    error.message = clean.message;
+    struct error_answer error;
     Dsec__V1__Move message = DSEC__V1__MOVE__INIT;
     message.id = (char *)move->id;
     message.project = move->project;
     message.stored = move->is_stored;
     message.restored_as = (char *)new_id;
-    message.error = failure ? &error : NULL;
+    message.error = failure ? error_answer_fill(&error, failure) : NULL;
     if (move->evacuation->call) rpc_send(move->evacuation->call, &message);
 }
 
@@ -133,9 +130,8 @@ static void advance(struct evacuation *e) {
 }
 
 static void on_cancel(void *owner) {
-    static const dsec_error cancelled = {-ECANCELED, "the call was cancelled"};
     struct evacuation *e = owner;
-    rpc_finish(e->call, &cancelled);
+    rpc_finish(e->call, &front_cancelled);
     e->call = NULL;
     if (e->is_advancing) return;
     /* A stopping node never starts those that it has queued. */
@@ -143,7 +139,7 @@ static void on_cancel(void *owner) {
     for (struct move *move = e->moves; move < e->moves + e->begun; move++) {
         if (!move->watcher.sandbox) continue;
         sandbox_unwatch(&move->watcher);
-        settle(move, &cancelled);
+        settle(move, &front_cancelled);
     }
     e->is_advancing = false;
     advance(e);

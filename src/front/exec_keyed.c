@@ -1,6 +1,7 @@
 /* An exec with a key. It gathers its input, takes its turn, and follows the command if that is still to run or is
  * running. Its result always comes from the journal, so that every repeat gets the same. */
 #include "base/memory.h"
+#include "front/answers.h"
 #include "front/exec_relay.h"
 #include "journal/keys.h"
 #include "node/result.h"
@@ -66,7 +67,7 @@ static void on_page(void *owner, const struct journal_page *page, const struct j
     struct keyed_exec *k = owner;
     k->is_reading = false;
     if (failure || k->is_cancelled) {
-        finish(k, failure ? failure : &(dsec_error){-ECANCELED, "the call was cancelled"});
+        finish(k, failure ? failure : &front_cancelled);
         return;
     }
     k->cursor = *cursor;
@@ -232,7 +233,7 @@ static void on_sent(void *owner) {
 static void on_cancel(void *owner) {
     struct keyed_exec *k = owner;
     k->is_cancelled = true;
-    if (!k->is_reading) finish(k, &(dsec_error){-ECANCELED, "the call was cancelled"});
+    if (!k->is_reading) finish(k, &front_cancelled);
 }
 
 static const struct rpc_events call_events = {on_request, on_sent, on_cancel};

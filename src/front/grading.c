@@ -2,7 +2,7 @@
  */
 #include "base/memory.h"
 #include "base/text.h"
-#include "front/errand.h"
+#include "front/answers.h"
 #include "front/exec_messages.h"
 #include "front/routing.h"
 #include "node/grader.h"
@@ -165,7 +165,7 @@ static void on_grader_made(void *context, struct sandbox *take_grader, const dse
 
 static void on_cancel(void *owner) {
     struct grading *g = owner;
-    note_failure(g, &(dsec_error){-ECANCELED, "the call was cancelled"});
+    note_failure(g, &front_cancelled);
     g->progress.abandoned = true;
     if (g->grader.sandbox) sandbox_kill(g->grader.sandbox);
 }

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "front/answers.h"
 #include "iam/iam.h"
 #include "iam/share.h"
 #include "node/fault.h"
@@ -139,7 +140,7 @@ static void on_sent(void *owner) {
 }
 
 static void on_cancel(void *job) {
-    image_job_abandon(job, -ECANCELED, "the call was cancelled");
+    image_job_abandon(job, front_cancelled.code, front_cancelled.message);
 }
 
 static int launch(struct image_job *job, dsec_error *err) {

@@ -2,7 +2,7 @@
 #include "jobs/jobs.h"
 
 #include "base/memory.h"
-#include "base/text.h"
+#include "front/answers.h"
 #include "front/errand.h"
 #include "front/standing.h"
 #include "gossip/gossip.h"
@@ -53,8 +53,7 @@ static void answer(struct job_call *c, Dsec__V1__JobResponse response) {
 
 struct tally_message {
     Dsec__V1__JobResponse response;
-    Dsec__V1__Error failure;
-    char text[sizeof(dsec_error)];
+    struct error_answer failure;
 };
 
 static Dsec__V1__JobResponse *describe_tally(struct tally_message *out, const struct job_tally *tally) {
@@ -62,12 +61,7 @@ static Dsec__V1__JobResponse *describe_tally(struct tally_message *out, const st
     out->response.sandboxes = tally->sandboxes;
     out->response.paused = tally->paused;
     out->response.failed = tally->failed;
-    if (!tally->failed) return &out->response;
-    dsec__v1__error__init(out->response.failure = &out->failure);
-    text_copy(out->text, sizeof out->text, tally->failure.message);
-    text_scrub(out->text);
-    out->failure.name = (char *)error_name(tally->failure.code);
-    out->failure.message = out->text;
+    if (tally->failed) out->response.failure = error_answer_fill(&out->failure, &tally->failure);
     return &out->response;
 }
 
@@ -234,10 +228,7 @@ static void on_listed(void *context, const struct lease_list *list, const dsec_e
         jobs[i] = describe(list->items[i].name, &list->items[i].stored.lease);
         if (listing->includes_ended || !jobs[i].ended_unix_ms) pointers[response.n_jobs++] = &jobs[i];
     }
-    if (failure)
-        rpc_finish(listing->call, failure);
-    else
-        rpc_reply(listing->call, &response);
+    answer_call(listing->call, &response, failure);
 }
 
 static void handle_list(struct rpc_call *call, const void *request, void *context) {

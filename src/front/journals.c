@@ -1,11 +1,10 @@
 /* The Journals service. */
 #include "base/memory.h"
+#include "front/answers.h"
 #include "front/routing.h"
 #include "journal/journal.h"
 
 #define BACKLOG_MAX (256 * KIB)
-
-static const dsec_error cancelled = {-ECANCELED, "the call was cancelled"};
 
 struct reader {
     struct rpc_call *call;
@@ -54,7 +53,7 @@ static void on_page(void *owner, const struct journal_page *page, const struct j
     dsec_error err;
     if (!r->has_header)
         failure = send_header(r, page->count ? page->messages[0]->header : NULL, failure, &err) < 0 ? &err : NULL;
-    if (r->is_cancelled) failure = &cancelled;
+    if (r->is_cancelled) failure = &front_cancelled;
     for (size_t i = 0; i < page->count && !failure; i++)
         if (!page->messages[i]->header) rpc_send(r->call, page->messages[i]);
     if (failure || cursor->is_over)
@@ -74,7 +73,7 @@ static void read_on(void *owner) {
 static void on_cancel(void *owner) {
     struct reader *r = owner;
     r->is_cancelled = true;
-    if (!r->is_reading) finish(r, &cancelled);
+    if (!r->is_reading) finish(r, &front_cancelled);
 }
 
 static const char *sandbox_of_read(const void *request) {

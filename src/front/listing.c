@@ -1,6 +1,7 @@
 /* Sandboxes.List. A node's page token is the serial of the last sandbox given, and a cluster's is NODE:SERIAL. */
 #include "base/memory.h"
 #include "base/text.h"
+#include "front/answers.h"
 #include "front/errand.h"
 #include "front/sandbox_handlers.h"
 #include "front/selection.h"

@@ -2,6 +2,7 @@
  * keeps up. The socket also ends when the monitor does, so an end is passed on only once the node has confirmed it. */
 #include "base/fd.h"
 #include "base/memory.h"
+#include "front/answers.h"
 #include "front/machine_handlers.h"
 #include "front/port_requests.h"
 #include "front/routing.h"
@@ -159,7 +160,7 @@ static void on_sent(void *owner) {
 }
 
 static void on_cancel(void *owner) {
-    finish(owner, &(dsec_error){-ECANCELED, "the call was cancelled"});
+    finish(owner, &front_cancelled);
 }
 
 static void on_lost(struct machine_stream *stream, const dsec_error *why) {

@@ -3,6 +3,7 @@
 #include "node/machines.h"
 
 #include "base/memory.h"
+#include "front/answers.h"
 #include "front/input.h"
 #include "front/machine_handlers.h"
 #include "front/routing.h"
@@ -23,10 +24,7 @@ static struct machine_call *machine_call_new(struct rpc_call *call, const struct
 }
 
 static void conclude(struct machine_call *take_call, const void *response, const dsec_error *failure) {
-    if (failure)
-        rpc_finish(take_call->call, failure);
-    else
-        rpc_reply(take_call->call, response);
+    answer_call(take_call->call, response, failure);
     free(take_call);
 }
 

@@ -1,5 +1,6 @@
 /* The methods of the Moves service, and among them Store and Restore. */
 #include "base/memory.h"
+#include "front/answers.h"
 #include "front/move_handlers.h"
 #include "front/restoration.h"
 #include "front/routing.h"
@@ -26,7 +27,7 @@ static void on_stored(struct store_waiter *waiter, const struct stored *stored, 
 
 static void on_store_cancelled(void *waiter) {
     store_waiter_leave(waiter);
-    on_stored(waiter, NULL, &(dsec_error){-ECANCELED, "the call was cancelled"});
+    on_stored(waiter, NULL, &front_cancelled);
 }
 
 static const char *departing(const void *request) {

@@ -1,28 +1,20 @@
 /* The Networks service. The node cannot take a change back half-way, so a call that is cancelled waits for it. */
+#include "front/answers.h"
 #include "front/routing.h"
 #include "node/network_changes.h"
 
 static void on_rules_set(void *call, const Dsec__V1__PublishedPort *port, const dsec_error *failure) {
     (void)port;
-    if (failure)
-        rpc_finish(call, failure);
-    else
-        rpc_reply(call, &(Dsec__V1__SetRulesResponse)DSEC__V1__SET_RULES_RESPONSE__INIT);
+    answer_call(call, &(Dsec__V1__SetRulesResponse)DSEC__V1__SET_RULES_RESPONSE__INIT, failure);
 }
 
 static void on_published(void *call, const Dsec__V1__PublishedPort *port, const dsec_error *failure) {
-    if (failure)
-        rpc_finish(call, failure);
-    else
-        rpc_reply(call, port);
+    answer_call(call, port, failure);
 }
 
 static void on_unpublished(void *call, const Dsec__V1__PublishedPort *port, const dsec_error *failure) {
     (void)port;
-    if (failure)
-        rpc_finish(call, failure);
-    else
-        rpc_reply(call, &(Dsec__V1__UnpublishResponse)DSEC__V1__UNPUBLISH_RESPONSE__INIT);
+    answer_call(call, &(Dsec__V1__UnpublishResponse)DSEC__V1__UNPUBLISH_RESPONSE__INIT, failure);
 }
 
 static struct network_caller caller_of(struct rpc_call *call, network_done done) {

@@ -1,6 +1,7 @@
 #include "front/relay.h"
 
 #include "base/memory.h"
+#include "front/answers.h"
 
 /* The agent is given no more credit while this much is waiting for the client. */
 #define BACKLOG_MAX (256 * KIB)
@@ -63,7 +64,7 @@ static void on_request(void *owner, const void *request) {
 }
 
 static void on_cancel(void *owner) {
-    relay_fail(owner, &(dsec_error){-ECANCELED, "the call was cancelled"});
+    relay_fail(owner, &front_cancelled);
 }
 
 static void on_frame(struct channel *channel, struct frame *frame) {

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "front/answers.h"
 #include "node/creation.h"
 #include "node/fault.h"
 #include "rpc/peers.h"
@@ -34,8 +35,6 @@ struct restoration {
     dsec_error failure;
     bool is_key_spent;
 };
-
-static const dsec_error cancelled = {-ECANCELED, "the call was cancelled"};
 
 int restoration_check_wait(uint64_t queue_ms, dsec_error *err) {
     return queue_ms <= QUEUE_MAX_MS ? 0 : error_set(err, -EINVAL, "the wait for room is longer than an hour");
@@ -157,7 +156,7 @@ static void create(struct restoration *r) {
 }
 
 static int check_may_start(const struct restoration *r, dsec_error *err) {
-    if (r->is_cancelled) return error_set(err, cancelled.code, "%s", cancelled.message);
+    if (r->is_cancelled) return error_set(err, front_cancelled.code, "%s", front_cancelled.message);
     if (r->failure.code && (!r->is_key_spent || r->key_number == KEYS_MAX))
         return error_set(err, r->is_key_spent ? -EIO : r->failure.code, "%s", r->failure.message);
     if (!stored_is_orphan(&r->stored, r->front->iam)) return 0;
@@ -189,5 +188,5 @@ void restoration_cancel(struct restoration *r) {
     r->is_cancelled = true;
     if (r->call) peer_cancel(r->call);
     if (r->creation) creation_abandon(r->creation);
-    if (r->call || r->creation) finish(r, &cancelled);
+    if (r->call || r->creation) finish(r, &front_cancelled);
 }

@@ -3,7 +3,7 @@
  */
 #include "base/memory.h"
 #include "base/text.h"
-#include "front/errand.h"
+#include "front/answers.h"
 #include "front/move_handlers.h"
 #include "front/restoration.h"
 #include "front/routing.h"
@@ -33,10 +33,7 @@ static void look_up(struct rpc_call *call, const char *id, struct front *front, 
 }
 
 static void conclude(struct lookup *l, const void *response, const dsec_error *failure) {
-    if (failure)
-        rpc_finish(l->call, failure);
-    else
-        rpc_reply(l->call, response);
+    answer_call(l->call, response, failure);
     stored_fini(&l->stored);
     free(l->id);
     free(l);

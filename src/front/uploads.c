@@ -4,6 +4,7 @@
 
 #include "base/ids.h"
 #include "base/memory.h"
+#include "front/answers.h"
 #include "front/relay.h"
 #include "journal/keys.h"
 #include "node/command_rules.h"
@@ -123,7 +124,7 @@ static void on_repeated_request(void *owner, const void *request) {
 }
 
 static void on_cancel(void *owner) {
-    finish(owner, &(dsec_error){-ECANCELED, "the call was cancelled"});
+    finish(owner, &front_cancelled);
 }
 
 static const struct rpc_events call_events = {.on_request = on_repeated_request, .on_cancel = on_cancel};

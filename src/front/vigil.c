@@ -1,6 +1,7 @@
 #include "front/vigil.h"
 
 #include "base/memory.h"
+#include "front/answers.h"
 
 void vigil_add(struct vigil *vigil, struct sandbox *sandbox) {
     if (vigil->count == vigil->capacity) {
@@ -40,7 +41,7 @@ static void on_vigil_change(struct sandbox_watcher *watcher) {
 
 static void on_vigil_cancel(void *owner) {
     struct vigil *vigil = owner;
-    rpc_fail(vigil->call, -ECANCELED, "the call was cancelled");
+    rpc_finish(vigil->call, &front_cancelled);
     vigil_free(vigil);
 }
 
