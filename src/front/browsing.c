@@ -1,17 +1,10 @@
 /* Files.List and Files.Watch. */
 #include "base/tree.h"
+#include "front/file_messages.h"
 #include "front/relay.h"
-#include "front/uploads.h"
 
 #include <stdlib.h>
-
-#include <dsec/v1/files.pb-c.h>
 #include <sys/param.h>
-
-static ProtobufCBinaryData next_bytes(struct frame *frame) {
-    const char *text = frame_next_string(frame);
-    return (ProtobufCBinaryData){text ? strlen(text) : 0, (uint8_t *)text};
-}
 
 static void on_listed(struct relay *relay, struct frame *frame) {
     if (frame_is_last(frame)) rpc_finish(relay->call, NULL);
@@ -36,7 +29,7 @@ static void on_changed(struct relay *relay, struct frame *frame) {
     frame_fixed(&wire, sizeof wire, frame);
     Dsec__V1__FileEvent event = DSEC__V1__FILE_EVENT__INIT;
     event.kind = (Dsec__V1__FileEventKind)wire.change;
-    event.name = next_bytes(frame);
+    event.name = transfer_next_path(frame);
     rpc_send(relay->call, &event);
 }
 

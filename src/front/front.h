@@ -44,10 +44,10 @@ void front_describe_self(const struct front *front,
 
 extern const struct rpc_method front_create_methods[], front_start_methods[], front_claim_methods[],
     front_sandbox_methods[], front_exec_stream_methods[], front_exec_control_methods[], front_transfer_methods[],
-    front_image_methods[], front_node_methods[], front_project_methods[], front_token_methods[], front_call_methods[],
-    front_machine_methods[], front_network_methods[], front_change_methods[], front_move_methods[],
-    front_grading_methods[], front_job_methods[], front_journal_methods[], front_browsing_methods[],
-    front_build_methods[];
+    front_port_methods[], front_image_methods[], front_node_methods[], front_project_methods[], front_token_methods[],
+    front_call_methods[], front_machine_methods[], front_network_methods[], front_change_methods[],
+    front_move_methods[], front_grading_methods[], front_job_methods[], front_journal_methods[],
+    front_browsing_methods[], front_build_methods[];
 
 /* Sandboxes.Create outside a cluster. */
 void front_create_locally(struct rpc_call *call, const void *request, const struct front *front);

@@ -5,11 +5,10 @@
 #include "base/ids.h"
 #include "base/memory.h"
 #include "front/answers.h"
+#include "front/file_messages.h"
 #include "front/relay.h"
 #include "journal/keys.h"
-#include "node/command_rules.h"
 
-#include <limits.h>
 #include <string.h>
 
 /* The client of an attempt can be dead long before its connection says so. */
@@ -37,16 +36,6 @@ struct upload {
     bool keeps_owners;
     struct keyed_upload *keyed;
 };
-
-static int add_path(struct buffer *tail, const char *what, ProtobufCBinaryData path, dsec_error *err) {
-    if (bytes_check(what, path, PATH_MAX - 1, err) < 0) return error_code(err);
-    frame_add_string(tail, path.data, path.len);
-    return 0;
-}
-
-int transfer_add_root(struct buffer *tail, ProtobufCBinaryData path, dsec_error *err) {
-    return path.len == 0 ? error_set(err, -EINVAL, "the path is empty") : add_path(tail, "the path", path, err);
-}
 
 static void reply(struct rpc_call *call) {
     rpc_reply(call, &(Dsec__V1__UploadResponse)DSEC__V1__UPLOAD_RESPONSE__INIT);
@@ -160,8 +149,8 @@ static void take_turn(struct keyed_upload *k, const struct turn_events *events) 
 static int send_entry(struct upload *upload, const Dsec__V1__FileEntry *entry, dsec_error *err) {
     struct wire_entry wire = {entry->type, entry->mode, entry->uid, entry->gid, entry->size, entry->mtime_unix_ns};
     AUTO_BUFFER struct buffer tail = {0};
-    if (add_path(&tail, "an entry's path", entry->path, err) < 0 ||
-        add_path(&tail, "a link's target", entry->target, err) < 0)
+    if (transfer_add_path(&tail, "an entry's path", entry->path, err) < 0 ||
+        transfer_add_path(&tail, "a link's target", entry->target, err) < 0)
         return error_code(err);
     if (upload->keeps_owners && (entry->uid >= IDS_COUNT || entry->gid >= IDS_COUNT))
         return error_set(err, -EINVAL, "\"%.200s\" belongs to %u:%u, and a sandbox's ids end at %d",
@@ -285,8 +274,9 @@ void upload_serve(struct rpc_call *call, struct front *front, const Dsec__V1__Up
     ProtobufCBinaryData user = {strlen(start->user), (uint8_t *)start->user};
     struct sandbox *sandbox;
     dsec_error err;
-    if (transfer_add_root(&tail, start->path, &err) < 0 || add_path(&tail, "the name", start->name, &err) < 0 ||
-        add_path(&tail, "the user", user, &err) < 0 || key_check(start->key, &err) < 0 ||
+    if (transfer_add_root(&tail, start->path, &err) < 0 ||
+        transfer_add_path(&tail, "the name", start->name, &err) < 0 ||
+        transfer_add_path(&tail, "the user", user, &err) < 0 || key_check(start->key, &err) < 0 ||
         node_find(&sandbox, front->node, start->sandbox_id, &err) < 0) {
         rpc_finish(call, &err);
     } else if (*start->key) {
