@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "claims/claims_private.h"
 
-enum { EXPIRY_PERIOD_MS = 60000, ID_SIZE = 16 };
+enum { EXPIRY_PERIOD_MS = 60000 };
 /* The longest lifetime, and the longest that an ended sandbox is kept. */
 #define KEEP_MAX_MS (UINT64_C(61) * 24 * 3600 * 1000)
 
@@ -47,7 +47,7 @@ static void merge(struct clerk_task *task, struct claim_table *table) {
 
 static bool places_are_sound(Dsec__Internal__Place *const *places, size_t place_count, uint32_t count) {
     for (size_t i = 0; i < place_count; i++)
-        if (places[i]->index >= count || places[i]->id.len != ID_SIZE) return false;
+        if (places[i]->index >= count || places[i]->id.len != SANDBOX_ID_SIZE) return false;
     return place_count <= count;
 }
 

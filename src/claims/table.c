@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 
 #define DATABASE_NAME "keys.db"
-enum { FORMAT = 1, ID_SIZE = 16, EXPIRED_AT_ONCE = 1024, PAGE_KEYS = 4096, PAGE_PLACES = 50000 };
+enum { FORMAT = 1, EXPIRED_AT_ONCE = 1024, PAGE_KEYS = 4096, PAGE_PLACES = 50000 };
 
 enum statement { BEGIN, COMMIT, GET_KEY, PUT_KEY, DELETE_KEY, EXPIRED, SCAN, GET_PLACES, PUT_PLACE, DELETE_PLACES };
 static const char *const texts[] = {
@@ -154,8 +154,8 @@ static void load_places(Dsec__Internal__Place **out, struct claim_table *t, cons
     sqlite3_bind_int64(query, 3, last);
     while (step(t, query)) {
         uint32_t index = (uint32_t)sqlite3_column_int64(query, 0);
-        out[index - first] = place_new(index, (uint32_t)sqlite3_column_int64(query, 1), column_bytes(query, 2, ID_SIZE),
-                                       sqlite3_column_int64(query, 3));
+        out[index - first] = place_new(index, (uint32_t)sqlite3_column_int64(query, 1),
+                                       column_bytes(query, 2, SANDBOX_ID_SIZE), sqlite3_column_int64(query, 3));
         out[index - first]->is_confirmed = sqlite3_column_int(query, 4);
     }
 }
@@ -171,7 +171,7 @@ static void store_place(struct claim_table *t, const uint8_t *key, const Dsec__I
     sqlite3_stmt *put = for_key(t, PUT_PLACE, key);
     sqlite3_bind_int64(put, 2, place->index);
     sqlite3_bind_int64(put, 3, place->generation);
-    sqlite3_bind_blob(put, 4, place->id.data, ID_SIZE, SQLITE_STATIC);
+    sqlite3_bind_blob(put, 4, place->id.data, SANDBOX_ID_SIZE, SQLITE_STATIC);
     sqlite3_bind_int64(put, 5, place->claimed_unix_ms);
     sqlite3_bind_int(put, 6, place->is_confirmed);
     step(t, put);
@@ -228,7 +228,7 @@ Dsec__Internal__Claimed *claim_table_merge(struct claim_table *t, const Dsec__In
         if (wins) {
             place_free(*standing);
             *standing = place_new(offered->index, offered->generation,
-                                  (ProtobufCBinaryData){ID_SIZE, must_copy(offered->id.data, ID_SIZE)},
+                                  (ProtobufCBinaryData){SANDBOX_ID_SIZE, must_copy(offered->id.data, SANDBOX_ID_SIZE)},
                                   offered->claimed_unix_ms ? offered->claimed_unix_ms : t->now_unix_ms);
             (*standing)->is_confirmed = offered->is_confirmed;
         }

@@ -6,7 +6,7 @@
 
 #include "cluster/placement.h"
 
-enum { ORDER_COUNT_MAX = 100000, KEY_DIGEST_SIZE = 32 };
+enum { ORDER_COUNT_MAX = 100000, KEY_DIGEST_SIZE = 32, SANDBOX_ID_SIZE = 16 };
 
 struct sandbox_id {
     node_id node;

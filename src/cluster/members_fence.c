@@ -1,6 +1,8 @@
 /* Giving up on silent members, which only one side of a partition may do. */
 #include "cluster/members_state.h"
 
+#include <sys/param.h>
+
 /* Long enough for every rumour of it as alive to have died out. */
 #define FORGOTTEN_KEPT_NS (3600 * NS_PER_S)
 
@@ -108,10 +110,6 @@ static bool has_heard_majority(const struct members *m, const struct entry *cand
     return 2 * heard > voters || (2 * heard == voters && has_lowest);
 }
 
-static uint64_t later(uint64_t a, uint64_t b) {
-    return a > b ? a : b;
-}
-
 void fence_review(struct members *m) {
     uint32_t silent_count = 0, silent_workers = 0;
     for (uint32_t i = 0; i < m->count && answering_count(m) + m->standing_counts[STANDING_FENCED] < m->count; i++) {
@@ -121,16 +119,16 @@ void fence_review(struct members *m) {
     }
     uint64_t patience_ns = loads_patience_ns(m);
     /* A majority that is lost goes unnoticed for up to the patience, so no grace period may be shorter. */
-    uint64_t grace_ns = later(m->fence_after_ns, patience_ns);
+    uint64_t grace_ns = MAX(m->fence_after_ns, patience_ns);
     for (uint32_t i = 0; i < m->count && silent_count; i++) {
         struct entry *e = m->slots[i].entry;
         if (standing_answers(m->slots[i].standing) || !is_silent(e)) continue;
-        uint64_t silent_ns = later((uint64_t)e->since_ns, e->heard_ns);
-        if (!has_heard_majority(m, e, later(m->now_ns, patience_ns) - patience_ns))
+        uint64_t silent_ns = MAX((uint64_t)e->since_ns, e->heard_ns);
+        if (!has_heard_majority(m, e, MAX(m->now_ns, patience_ns) - patience_ns))
             e->majority_since_ns = 0;
         else if (e->majority_since_ns == 0)
             e->majority_since_ns = m->now_ns;
-        uint64_t due_ns = later(silent_ns, e->majority_since_ns) + grace_ns;
+        uint64_t due_ns = MAX(silent_ns, e->majority_since_ns) + grace_ns;
         bool has_majority = e->majority_since_ns && m->now_ns >= due_ns && has_heard_majority(m, e, due_ns);
         /* Forgetting front-ends could turn a minority into a majority, which matters only with someone to fence. */
         if (has_majority || (silent_workers == 0 && m->now_ns >= silent_ns + grace_ns)) give_up(m, e);

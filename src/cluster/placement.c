@@ -1,12 +1,13 @@
 #include "cluster/placement_private.h"
 
+#include "base/clock.h"
 #include "base/memory.h"
 
 enum { MEMORY_EXHAUSTED_PERCENT = 95 };
 
 /* After this long any new report is believed, so that one from before a node's clock was reset cannot stand for good.
  */
-static const uint64_t LOAD_STANDS_NS = UINT64_C(10000000000);
+#define LOAD_STANDS_NS (10 * NS_PER_S)
 
 struct placer *placer_new(uint32_t cloud_above_percent) {
     struct placer *placer = must_new(struct placer);

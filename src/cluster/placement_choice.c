@@ -106,8 +106,7 @@ static struct host *cheapest(const struct sample *sample, struct placer *placer,
 static enum placement take_only(struct host **out, const struct placer *placer, const struct demand *demand) {
     struct host *host = *out = placer_find(placer, *demand->only);
     if (!host || !host->is_worker) return PLACEMENT_UNSUITED;
-    for (size_t i = 0; i < demand->refuser_count; i++)
-        if (demand->refusers[i] == host->id) return PLACEMENT_REFUSED;
+    if (demand_was_refused_by(demand, host->id)) return PLACEMENT_REFUSED;
     return host->tier == TIER_CLOSED ? PLACEMENT_FULL : PLACED;
 }
 

@@ -178,12 +178,6 @@ static struct pool *pool_find(struct placer *placer, const struct demand *demand
     return pool;
 }
 
-static bool has_refused(const struct demand *demand, node_id node) {
-    for (size_t i = 0; i < demand->refuser_count; i++)
-        if (demand->refusers[i] == node) return true;
-    return false;
-}
-
 /* What one cloud node refuses, the rest most likely will: they share a store. */
 static bool cloud_has_refused(const struct placer *placer, const struct demand *demand) {
     for (size_t i = 0; i < demand->refuser_count; i++) {
@@ -202,7 +196,7 @@ static bool gather_candidates(struct pool *pool, const struct placer *placer, co
     candidates->home = NULL;
     for (uint32_t i = 0; i < pool->count; i++) {
         struct host *host = pool->hosts[i];
-        if (has_refused(demand, host->id)) continue;
+        if (demand_was_refused_by(demand, host->id)) continue;
         has_hope = true;
         enum tier tier = host->tier == TIER_CROWDED && !may_overflow ? TIER_ROOMY : host->tier;
         if (tier == TIER_CLOSED || tier > best) continue;

@@ -67,6 +67,12 @@ static inline uint32_t processors_of(const struct placer *placer, const struct h
     return host->processors ? host->processors : placer->most_processors;
 }
 
+static inline bool demand_was_refused_by(const struct demand *demand, node_id node) {
+    for (size_t i = 0; i < demand->refuser_count; i++)
+        if (demand->refusers[i] == node) return true;
+    return false;
+}
+
 struct host *placer_find(const struct placer *placer, node_id node);
 /* After a change of its state, load or placements in flight. */
 void placer_grade(struct placer *placer, struct host *host);

@@ -7,8 +7,6 @@
 
 #include <dsec/internal/cluster.pb-c.h>
 
-enum { SANDBOX_ID_SIZE = 16 };
-
 struct creates {
     const struct front *front;
     struct dispatcher *dispatcher;

@@ -1,17 +1,18 @@
 /* Cluster.Start: makes the sandboxes that a front-end has placed on this node, and gives each a verdict. */
 #include "base/memory.h"
 #include "base/text.h"
+#include "cluster/dispatch.h"
 #include "front/start_vetting.h"
 #include "node/places.h"
 
-enum { PARTS_MAX = 65536, ID_SIZE = 16, OUTCOMES_MAX = 4096 };
+enum { PARTS_MAX = 65536, OUTCOMES_MAX = 4096 };
 #define RESPONSE_BYTES (2 * MIB)
 
 struct slot {
     struct start_call *start;
     uint32_t part, position;
     Dsec__Internal__Place place;
-    uint8_t id[ID_SIZE];
+    uint8_t id[SANDBOX_ID_SIZE];
     struct sandbox_watcher watcher; /* until it has been reported */
     bool is_judged;
     Dsec__Internal__Verdict verdict;
@@ -178,7 +179,7 @@ static void on_cancel(void *owner) {
 static void copy_place(struct slot *slot, const Dsec__Internal__Place *place) {
     dsec__internal__place__init(&slot->place);
     /* An id of another size is refused by its size alone. */
-    if (place->id.len == ID_SIZE) memcpy(slot->id, place->id.data, ID_SIZE);
+    if (place->id.len == SANDBOX_ID_SIZE) memcpy(slot->id, place->id.data, SANDBOX_ID_SIZE);
     slot->place.id = (ProtobufCBinaryData){place->id.len, slot->id};
     slot->place.claimed_unix_ms = place->claimed_unix_ms;
     slot->place.is_new = place->is_new;

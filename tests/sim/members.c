@@ -5,6 +5,7 @@
 #include "sim/members_net.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 enum {
     STEP_MS = 50,
@@ -91,23 +92,19 @@ static void kill_one(struct run *run) {
     net_kill(&net->nodes[index]);
 }
 
-static uint64_t larger(uint64_t a, uint64_t b) {
-    return a > b ? a : b;
-}
-
 static void follow_fate(struct run *run, struct net_node *node, struct fate *fate) {
     uint64_t now_ms = run->net->now_ms;
     if (!node->core && !fate->is_known_dead && is_dead_to_all(node)) {
         fate->is_known_dead = true;
         run->deaths_known++;
         run->known_total_ms += now_ms - fate->died_ms;
-        run->known_worst_ms = larger(run->known_worst_ms, now_ms - fate->died_ms);
+        run->known_worst_ms = MAX(run->known_worst_ms, now_ms - fate->died_ms);
     } else if (!node->core && now_ms >= fate->returns_ms) {
         net_start(node);
     } else if (node->core && is_answered_by_all(run, node)) {
         fate->is_excused = false;
         run->returns++;
-        run->return_worst_ms = larger(run->return_worst_ms, now_ms - fate->returns_ms);
+        run->return_worst_ms = MAX(run->return_worst_ms, now_ms - fate->returns_ms);
     }
 }
 
@@ -144,7 +141,7 @@ static void close_window(struct run *run) {
     for (uint32_t i = 0; i < run->net->count; i++) {
         uint64_t bytes = run->net->nodes[i].sent_bytes + run->net->nodes[i].received_bytes;
         run->busiest_window_rate =
-            larger(run->busiest_window_rate, (bytes - run->fates[i].window_start_bytes) * 1000 / WINDOW_MS);
+            MAX(run->busiest_window_rate, (bytes - run->fates[i].window_start_bytes) * 1000 / WINDOW_MS);
         run->fates[i].window_start_bytes = bytes;
     }
 }
@@ -174,12 +171,12 @@ static bool report(const struct run *run, uint64_t seconds) {
     for (uint32_t i = 0; i < net->count; i++) {
         uint64_t bytes = net->nodes[i].sent_bytes + net->nodes[i].received_bytes;
         total += bytes;
-        most = larger(most, bytes);
+        most = MAX(most, bytes);
         fences += net->nodes[i].fenced_count;
     }
     printf("simulated deaths: %" PRIu64 ", of which %" PRIu64
            " known everywhere, in %.2f s on average and %.2f s at worst\n",
-           run->deaths, run->deaths_known, (double)run->known_total_ms / 1000 / (double)larger(run->deaths_known, 1),
+           run->deaths, run->deaths_known, (double)run->known_total_ms / 1000 / (double)MAX(run->deaths_known, 1),
            (double)run->known_worst_ms / 1000);
     printf("simulated returns: %" PRIu64 " (%" PRIu64 " from a fence), alive everywhere in %.2f s at worst\n",
            run->returns, fences, (double)run->return_worst_ms / 1000);
@@ -193,7 +190,7 @@ static bool report(const struct run *run, uint64_t seconds) {
         judge(run->deaths > 0 && run->deaths_known == run->deaths && run->known_worst_ms <= DEATH_KNOWN_MAX_MS,
               "a dead node is known everywhere in 10 s");
     is_met &= judge(run->false_deaths == 0, "no false death");
-    is_met &= judge(larger(most / seconds, run->busiest_window_rate) < TRAFFIC_MAX, "under 50 KB/s a node");
+    is_met &= judge(MAX(most / seconds, run->busiest_window_rate) < TRAFFIC_MAX, "under 50 KB/s a node");
     return judge(net->malformed == 0, "no datagram is malformed") && is_met;
 }
 

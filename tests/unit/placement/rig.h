@@ -1,14 +1,13 @@
 /* A placer, and members that a test changes by hand. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "cluster/placement.h"
 #include "cluster/summary.h"
 #include "unit/base/support.h"
 
 enum { RIG_NODES_MAX = 160 };
-
-#define SECOND_NS UINT64_C(1000000000)
 
 struct rig_node {
     struct member member;

@@ -16,7 +16,7 @@ static void cache(struct rig *rig, node_id node, const uint64_t *images, size_t 
 static node_id place_and_wait(struct rig *rig) {
     node_id node = rig_place(rig);
     placer_release(rig->placer, node, 1, NULL, rig->now_ns);
-    rig->now_ns += 60 * SECOND_NS;
+    rig->now_ns += 60 * NS_PER_S;
     return node;
 }
 
@@ -44,7 +44,7 @@ static void the_small_excesses_of_many_front_ends_do_not_add_up_at_one_node(void
 static void a_trickle_of_one_image_does_not_pile_up_where_it_is_cached(void **state) {
     (void)state;
     struct rig *rig = rig_new(3, 16384);
-    for (int i = 0; i < 90; i++, rig->now_ns += 60 * SECOND_NS) {
+    for (int i = 0; i < 90; i++, rig->now_ns += 60 * NS_PER_S) {
         node_id node = rig_run(rig);
         if (rig->nodes[node].placed == 1) cache(rig, node, &rig->image, 1);
     }
@@ -135,7 +135,7 @@ static void an_old_report_of_queued_starts_fades(void **state) {
     node_id home = place_and_wait(rig);
     rig->nodes[home].member.load.starting = 900;
     rig_report(rig, home);
-    rig->now_ns += 10 * SECOND_NS;
+    rig->now_ns += 10 * NS_PER_S;
     assert_int_equal(rig_place(rig), home);
     rig_free(rig);
 }

@@ -205,7 +205,7 @@ static void a_node_whose_clock_was_reset_is_heard_again(void **state) {
 
     placer_release(rig->placer, 0, 0, &before_reboot, 0);
     assert_false(placer_has_room(rig->placer));
-    rig->now_ns = 11 * SECOND_NS;
+    rig->now_ns = 11 * NS_PER_S;
     rig_report(rig, 0);
     assert_true(placer_has_room(rig->placer));
     rig_free(rig);
@@ -325,7 +325,7 @@ static void every_choice_in_a_random_history_follows_the_rules(void **state) {
             rig->image = rng_mix(random_below(5));
             rig->demand = (struct demand){"container", constraints,     random_below(3), &rig->image,         1,
                                           spreads,     random_below(3), &refuser,        random_below(4) == 0};
-            rig->now_ns += random_below(SECOND_NS);
+            rig->now_ns += random_below(NS_PER_S);
             check_a_choice(rig, outcomes);
         }
         rig_free(rig);

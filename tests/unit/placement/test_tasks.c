@@ -98,7 +98,7 @@ static void shares_go_by_processors_and_by_what_others_have_sent(void **state) {
     for (int i = 0; i < 400; i++) place(rig, task);
     assert_in_range(rig->nodes[1].placed, 295, 305);
     assert_int_equal(rig->nodes[2].placed, 0);
-    rig->now_ns += 60 * SECOND_NS;
+    rig->now_ns += 60 * NS_PER_S;
     assert_int_equal(place(rig, task), 2);
     rig_free(rig);
 }
