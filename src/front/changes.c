@@ -1,4 +1,4 @@
-/* The methods of the Changes service, and Commit. That counts as an import, whose thread only opens the warrant. */
+/* The Changes service: its table, and Commit. A commit counts as an import, whose thread only opens the warrant. */
 #include "front/changes.h"
 
 #include "base/memory.h"

@@ -26,7 +26,7 @@ struct front {
     struct peers *peers;
     struct creates *creates;
     struct claims *claims;
-    /* The gate's own, which start as zero. */
+    /* These belong to gate.c and errand.c, and start as zero. */
     size_t doubt_count;
     struct pauses *pauses;
 };

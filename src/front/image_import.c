@@ -1,4 +1,4 @@
-/* Import and Pull. An import's thread reads the archive from a pipe that the loop fills. */
+/* Import, Pull and Tag. An import's thread reads the archive from a pipe that the loop fills. */
 #include "base/fd.h"
 #include "base/memory.h"
 #include "front/image_handlers.h"

@@ -1,5 +1,5 @@
-/* A call of the Images service. Any of them may wait for the store for minutes, so each has a thread of its own and
- * none holds up libuv's pool. */
+/* A call that reads or makes an image: those of the Images service, Snapshot, Commit and Diff. Any of them may wait for
+ * the store for minutes, so each has a thread of its own and none holds up libuv's pool. */
 #pragma once
 
 #include "front/front.h"

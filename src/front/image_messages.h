@@ -17,8 +17,8 @@ Dsec__V1__Image *image_describe(struct image_message *m, const struct image_info
 /* Returns their memory, which the caller frees. */
 void *image_add_layers(Dsec__V1__Image *image, const struct image_info *info);
 
-/* These finish the call with the image and its layers, in the response of Inspect, and of Import, Pull or Snapshot. */
+/* These finish the call with the image and its layers, as Inspect answers and as Import does. */
 void image_reply(struct rpc_call *call, const struct image_info *info);
 void image_reply_imported(struct rpc_call *call, const struct image_info *info);
-/* For the last three. */
+/* As Import does. */
 void image_send_progress(struct rpc_call *call, Dsec__V1__Progress *progress);

@@ -1,4 +1,4 @@
-/* The methods of the Images service, and those that deal in names alone: List, Inspect and Remove. */
+/* The Images service: its table, and the calls that deal in names alone: List, Inspect and Remove. */
 #include "base/memory.h"
 #include "front/image_handlers.h"
 #include "front/image_job.h"

@@ -1,4 +1,4 @@
-/* The methods of the Machines service, and those that the node answers in one step. It cannot take such a step back,
+/* The Machines service: its table, and the calls that the node answers in one step. It cannot take such a step back,
  * so a call that is cancelled waits for it all the same. */
 #include "node/machines.h"
 

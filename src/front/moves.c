@@ -1,4 +1,4 @@
-/* The methods of the Moves service, and among them Store and Restore. */
+/* The Moves service: its table, and Store and Restore. */
 #include "base/memory.h"
 #include "front/answers.h"
 #include "front/move_handlers.h"

@@ -1,4 +1,4 @@
-/* The methods of the Sandboxes service but Create, and those that are about one sandbox: Inspect, Wait and Extend. */
+/* The Sandboxes service but for Create: its table, and Inspect, Wait and Extend. */
 #include "base/memory.h"
 #include "front/routing.h"
 #include "front/sandbox_handlers.h"

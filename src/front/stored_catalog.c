@@ -1,6 +1,4 @@
-/* Moves.Inspect, List and Remove. Each reads the store on a thread, and then decides on the loop what the caller may
- * see.
- */
+/* Moves.Inspect, List and Remove. Each reads the store on a thread, and decides on the loop what the caller may see. */
 #include "base/memory.h"
 #include "base/text.h"
 #include "front/answers.h"
