@@ -163,7 +163,8 @@ static void on_end(void *owner, Dsec__V1__StepResult *step, const struct digest 
         return;
     }
     bool has_moved = outcome->step && !digest_equal(&outcome->stack, stack);
-    outcome->stack = *stack;
+    /* A probe that compiled on one image and ran on another has shown nothing about either. */
+    outcome->stack = has_moved ? (struct digest){0} : *stack;
     if (has_moved) {
         finish(build, false);
     } else if (!build->is_probe) {

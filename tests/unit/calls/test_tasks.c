@@ -429,6 +429,21 @@ static void a_probe_that_shows_nothing_is_not_believed(void **state) {
     assert_string_equal(a.log, "0=0 ");
 }
 
+static void a_probe_that_spans_two_images_vouches_for_neither(void **state) {
+    (void)state;
+    start(&a, task_of("c", "x"));
+    exits("gcc", 1);
+    exits("gcc", 0);
+    replace_image();
+    start(&b, task_of("c", "y"));
+    end_as(orders->next, CAUSE(EXITED), 1, DSEC__V1__BLAME__BLAME_WORKLOAD);
+    cancel(&a);
+    exits("./main", 0);
+    assert_string_equal(b.log, "");
+    exits("gcc", 1);
+    assert_true(text_starts_with(b.log, "ENOEXEC: image \"base\" cannot compile c"));
+}
+
 static void only_a_toolchain_that_does_not_start_is_an_error(void **state) {
     (void)state;
     start(&a, task_of("go", "x"));
@@ -532,6 +547,7 @@ int main(void) {
         task_test(a_plain_compile_error_is_kept_and_a_limit_or_a_fault_is_not),
         task_test(a_failure_waits_for_one_probe_of_each_image),
         task_test(a_probe_that_shows_nothing_is_not_believed),
+        task_test(a_probe_that_spans_two_images_vouches_for_neither),
         task_test(only_a_toolchain_that_does_not_start_is_an_error),
         task_test(no_result_comes_from_a_program_of_another_image),
         task_test(blanks_are_filled_in_and_their_paths_kept_free),
