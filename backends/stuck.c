@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "resource/cgroup_tree.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -23,18 +24,14 @@ struct sleeper {
 };
 
 /* The status lists a thread's groups before its switches, so it can be long. */
-static const char *read_whole(struct buffer *text, int dir_fd, const char *path) {
-    AUTO_FD int fd = openat(dir_fd, path, O_RDONLY | O_CLOEXEC);
+static const char *read_about(struct buffer *text, uint64_t thread, const char *file) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/%s", (int)thread, file);
+    AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC);
     for (ssize_t size; fd >= 0 && (size = read(fd, buffer_reserve(text, 4 * KIB), 4 * KIB)) > 0;)
         buffer_commit(text, (size_t)size);
     buffer_append(text, "", 1);
     return (const char *)buffer_data(text);
-}
-
-static const char *read_about(struct buffer *text, uint64_t thread, const char *file) {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/%s", (int)thread, file);
-    return read_whole(text, AT_FDCWD, path);
 }
 
 /* Whether it is in state D, and if so how often it has left a processor. */
@@ -56,22 +53,15 @@ static bool waits_in_vfork(uint64_t thread) {
     return call == SYS_clone || call == SYS_clone3;
 }
 
-static void note_leaf(struct buffer *sleepers, struct suspect *suspect, int slot_fd, const char *leaf) {
-    char path[NAME_MAX + sizeof "/cgroup.threads"];
-    snprintf(path, sizeof path, "%s/cgroup.threads", leaf);
+static void note_slot(struct buffer *sleepers, struct suspect *suspect, const struct cgroup_slots *slots) {
+    AUTO_DIR DIR *listing = cgroup_slot_list(slots, (uint32_t)suspect->handle);
+    if (!listing) return;
     AUTO_BUFFER struct buffer text = {0};
-    read_whole(&text, slot_fd, path);
+    cgroup_list_members(&text, dirfd(listing), ".", "cgroup.threads");
     struct sleeper sleeper = {.suspect = suspect};
     for (char *rest = (char *)buffer_data(&text), *line; (line = strsep(&rest, "\n"));)
         if (text_to_number(&sleeper.thread, line, INT_MAX) && is_blocked(&sleeper.switches, sleeper.thread))
             buffer_append(sleepers, &sleeper, sizeof sleeper);
-}
-
-static void note_slot(struct buffer *sleepers, struct suspect *suspect, const struct cgroup_slots *slots) {
-    AUTO_DIR DIR *listing = cgroup_slot_list(slots, (uint32_t)suspect->handle);
-    if (listing) note_leaf(sleepers, suspect, dirfd(listing), ".");
-    for (struct dirent *entry; listing && (entry = directory_next(listing));)
-        if (entry->d_type == DT_DIR) note_leaf(sleepers, suspect, dirfd(listing), entry->d_name);
 }
 
 void stuck_find(struct suspect *suspects, size_t count, const struct cgroup_slots *slots) {

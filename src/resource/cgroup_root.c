@@ -30,44 +30,6 @@ enum { DYING_PATIENCE_MS = 60000 };
 static const char *const service_names[SERVICE_COUNT] = {
     [SERVICE_AGENTS] = "agents", [SERVICE_PAGER] = "pager", [SERVICE_NETWORK] = "network"};
 
-static bool is_populated(int events_fd) {
-    char text[128] = "";
-    return pread(events_fd, text, sizeof text - 1, 0) > 0 && text_statistic(text, "populated ") != 0;
-}
-
-static int open_in(int dir_fd, const char *name, const char *file, int flags) {
-    char path[PATH_MAX + NAME_MAX];
-    snprintf(path, sizeof path, "%s/%s", name, file);
-    return openat(dir_fd, path, flags | O_CLOEXEC);
-}
-
-int cgroup_empty(int dir_fd, const char *name, dsec_error *err) {
-    AUTO_FD int events_fd = open_in(dir_fd, name, "cgroup.events", O_RDONLY);
-    if (events_fd < 0) return errno == ENOENT ? 0 : error_errno(err, "open cgroup %s", name);
-    if (!is_populated(events_fd)) return 0;
-    AUTO_FD int kill_fd = open_in(dir_fd, name, "cgroup.kill", O_WRONLY);
-    if (kill_fd < 0 || fd_write_all(kill_fd, "1", 1) < 0)
-        return is_populated(events_fd) ? error_errno(err, "kill cgroup %s", name) : 0;
-    while (is_populated(events_fd))
-        if (fd_await(events_fd, POLLPRI, DYING_PATIENCE_MS) < 0) return error_errno(err, "empty cgroup %s", name);
-    return 0;
-}
-
-int cgroup_remove_children(int dir_fd, const char *name, dsec_error *err) {
-    AUTO_DIR DIR *listing = directory_list(dir_fd, name);
-    if (!listing) return errno == ENOENT ? 0 : error_errno(err, "open cgroup %s", name);
-    for (struct dirent *entry; (entry = directory_next(listing));)
-        if (entry->d_type == DT_DIR && cgroup_remove(dirfd(listing), entry->d_name, err) < 0) return error_code(err);
-    return 0;
-}
-
-int cgroup_remove(int dir_fd, const char *name, dsec_error *err) {
-    if (unlinkat(dir_fd, name, AT_REMOVEDIR) == 0 || errno == ENOENT) return 0;
-    if (cgroup_remove_children(dir_fd, name, err) < 0) return error_code(err);
-    if (unlinkat(dir_fd, name, AT_REMOVEDIR) < 0 && errno != ENOENT) return error_errno(err, "remove cgroup %s", name);
-    return 0;
-}
-
 /* Purging kills whatever these paths hold, so they must at least be named as ours are. */
 static bool take_path(char out[PATH_MAX], const char *path) {
     return path && *path == '/' && strncmp(strrchr(path, '/'), "/dsec-", 6) == 0 && text_copy(out, PATH_MAX, path);
@@ -99,7 +61,7 @@ static int save_record(const struct cgroup_layout *layout, int state_fd, dsec_er
 /* A copy of a state directory leads to the original's cgroups, where it would kill all that it did not recognise. The
  * lock is on a file that only root can open, and goes when this process closes any descriptor of it. */
 static int lock_root(int *out, const struct cgroup_layout *layout, dsec_error *err) {
-    *out = open_in(AT_FDCWD, layout->paths[HIERARCHY_UNIFIED], "cgroup.kill", O_WRONLY);
+    *out = cgroup_open_file(AT_FDCWD, layout->paths[HIERARCHY_UNIFIED], "cgroup.kill", O_WRONLY);
     if (*out < 0) return errno == ENOENT ? 0 : error_errno(err, "open the node's cgroup");
     if (lockf(*out, F_TLOCK, 0) == 0) return 0;
     if (errno != EAGAIN && errno != EACCES) return error_errno(err, "lock the node's cgroup");
@@ -165,8 +127,8 @@ static int choose(struct cgroup_layout *out, struct anchor *anchor, int state_fd
     int recorded = load_record(out, state_fd, err);
     if (recorded < 0) return recorded;
     if (recorded) {
-        AUTO_FD int events_fd = open_in(AT_FDCWD, out->paths[HIERARCHY_UNIFIED], "cgroup.events", O_RDONLY);
-        if (is_populated(events_fd)) return scope_is_needed() ? anchor_start(anchor, NULL, err) : 0;
+        if (cgroup_is_populated(AT_FDCWD, out->paths[HIERARCHY_UNIFIED]))
+            return scope_is_needed() ? anchor_start(anchor, NULL, err) : 0;
         if (remove_roots(out, err) < 0) return error_code(err);
     }
     return choose_new(out, anchor, name, err) < 0 ? error_code(err) : save_record(out, state_fd, err);

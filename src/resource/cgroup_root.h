@@ -5,6 +5,7 @@
 
 #include "resource/cgroup_layout.h"
 #include "resource/cgroup_scope.h"
+#include "resource/cgroup_tree.h"
 
 #include <stdint.h>
 
@@ -53,9 +54,3 @@ int cgroup_service_add(const struct cgroup_root *root, enum cgroup_service servi
 /* Kills each of its processes for which `keep` is false, and waits for it to go. */
 int cgroup_service_sweep(const struct cgroup_root *root, enum cgroup_service service,
                          bool (*keep)(pid_t pid, void *context), void *context, dsec_error *err);
-
-/* Kills whatever is still in a cgroup of the unified tree, and waits for it to go. A missing one is empty. */
-int cgroup_empty(int dir_fd, const char *name, dsec_error *err);
-/* For a cgroup without processes. A missing one is no error. */
-int cgroup_remove_children(int dir_fd, const char *name, dsec_error *err);
-int cgroup_remove(int dir_fd, const char *name, dsec_error *err);

@@ -2,31 +2,20 @@
 
 #include "base/fd.h"
 #include "base/file.h"
-#include "base/memory.h"
+#include "resource/cgroup_tree.h"
 
 #include <fcntl.h>
 #include <linux/kcmp.h>
 #include <linux/magic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
-static void add_threads(struct buffer *threads, int cgroup_fd, const char *child) {
-    char path[NAME_MAX + sizeof "/cgroup.threads"];
-    snprintf(path, sizeof path, "%s/cgroup.threads", child);
-    AUTO_FD int fd = openat(cgroup_fd, path, O_RDONLY | O_CLOEXEC);
-    for (ssize_t size; fd >= 0 && (size = read(fd, buffer_reserve(threads, 4 * KIB), 4 * KIB)) > 0;)
-        buffer_commit(threads, (size_t)size);
-}
-
 void disk_orphans_init(struct disk_orphans *orphans, int cgroups_fd, const char *name, bool is_on_xfs) {
     *orphans = (struct disk_orphans){.count.is_on_xfs = is_on_xfs};
-    AUTO_DIR DIR *listing = directory_list(cgroups_fd, name);
-    if (listing) add_threads(&orphans->threads, dirfd(listing), ".");
-    for (struct dirent *entry; listing && (entry = directory_next(listing));)
-        if (entry->d_type == DT_DIR) add_threads(&orphans->threads, dirfd(listing), entry->d_name);
-    buffer_append(&orphans->threads, "", 1);
+    cgroup_list_members(&orphans->threads, cgroups_fd, name, "cgroup.threads");
 }
 
 /* Most threads share both tables with the one before, but any can have descriptors of its own. */

@@ -1,9 +1,9 @@
 #include "resource/working_set.h"
 
 #include "base/fd.h"
-#include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "resource/cgroup_tree.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -103,22 +103,12 @@ static void note_process(struct survey *survey, pid_t pid) {
     fclose(smaps);
 }
 
-static void note_leaf(struct survey *survey, int dir_fd, const char *name) {
-    char path[NAME_MAX + sizeof "/cgroup.procs"];
-    snprintf(path, sizeof path, "%s/cgroup.procs", name);
-    FILE *processes = open_text(dir_fd, path);
-    if (!processes) return;
-    for (char line[32]; !is_full(survey) && fgets(line, sizeof line, processes);)
-        note_process(survey, (pid_t)strtol(line, NULL, 10));
-    fclose(processes);
-}
-
 void working_set_note(struct buffer *out, int dir_fd) {
     struct survey survey = {out, (uint64_t)sysconf(_SC_PAGESIZE)};
-    note_leaf(&survey, dir_fd, ".");
-    AUTO_DIR DIR *listing = directory_list(dir_fd, ".");
-    for (struct dirent *entry; listing && (entry = directory_next(listing));)
-        if (entry->d_type == DT_DIR) note_leaf(&survey, dir_fd, entry->d_name);
+    AUTO_BUFFER struct buffer pids = {0};
+    cgroup_list_members(&pids, dir_fd, ".", "cgroup.procs");
+    for (char *rest = (char *)buffer_data(&pids), *line; !is_full(&survey) && (line = strsep(&rest, "\n")) && *line;)
+        note_process(&survey, (pid_t)strtol(line, NULL, 10));
 }
 
 static void advise(int pidfd, const struct range *range) {
