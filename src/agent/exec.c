@@ -118,7 +118,7 @@ static void on_input_writable(struct watch *watch, short ready) {
 void exec_begin(struct exec *exec, struct leaf *leaf, struct outlet *const outlets[2], int take_input_fd) {
     exec->leaf = leaf;
     usage_read(&exec->usage_before, leaf);
-    if (exec->timeout_ns && !place_is_guest()) exec->usage_before.sandbox_cpu_us = queueing_sandbox_cpu_us();
+    if (exec->timeout_ns && !place_is_guest()) exec->usage_before.sandbox_cpu_us = usage_sandbox_cpu_us();
     /* The preparations are not the command's time. */
     exec->due_ns = exec->usage_before.at_ns + exec->timeout_ns;
     for (int i = 0; i < 2; i++) {

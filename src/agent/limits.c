@@ -9,7 +9,6 @@
 #include "agent/meminfo.h"
 #include "agent/place.h"
 #include "agent/stdio_plan.h"
-#include "base/fd.h"
 #include "base/memory.h"
 
 #include <fcntl.h>
@@ -48,18 +47,13 @@ static void note_onset(bool *was_lacking, bool lacks, const char *subject) {
     *was_lacking = lacks;
 }
 
-static uint64_t pids_figure(const char *file) {
-    AUTO_FD int fd = openat(pids_fd, file, O_RDONLY | O_CLOEXEC);
-    return usage_statistic(fd, "");
-}
-
 /* The count includes forks that the node's own limit refused, which the peak tells apart. */
 static void look_at_processes(void) {
     uint64_t before = refusals;
     refusals = usage_statistic(refusals_fd, "max ");
     if (refusals <= before || !is_configured) return;
-    uint64_t peak = pids_figure("pids.peak");
-    if (peak == 0 || peak >= pids_figure("pids.max")) note("processes", refusals - before);
+    uint64_t peak = usage_figure(pids_fd, "pids.peak", "");
+    if (peak == 0 || peak >= usage_figure(pids_fd, "pids.max", "")) note("processes", refusals - before);
 }
 
 static void look_at_disk(void) {
@@ -84,9 +78,8 @@ void limits_look(void) {
 
 static void on_timer(struct watch *watch, short ready) {
     (void)ready;
-    AUTO_FD int fd = openat(AGENT_FD_WORK, "cpu.stat", O_RDONLY | O_CLOEXEC);
     uint64_t before_us = cpu_us;
-    cpu_us = usage_statistic(fd, "usage_usec ");
+    cpu_us = usage_sandbox_cpu_us();
     gap_ns = cpu_us == before_us ? 2 * gap_ns : LOOK_GAP_NS;
     limits_look();
     meminfo_refresh();

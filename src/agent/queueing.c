@@ -1,6 +1,6 @@
 #include "agent/queueing.h"
 
-#include "agent/agent.h"
+#include "agent/schedstat.h"
 #include "agent/usage.h"
 #include "base/clock.h"
 #include "base/fd.h"
@@ -17,21 +17,11 @@
 /* In /proc/ID/stat, counting from the one after the name. */
 enum { START_TIME_FIELD = 20, TICKS_PER_S = 100 };
 
-uint64_t queueing_sandbox_cpu_us(void) {
-    AUTO_FD int fd = openat(AGENT_FD_WORK, "cpu.stat", O_RDONLY | O_CLOEXEC);
-    return usage_statistic(fd, "usage_usec ");
-}
-
-static bool read_of_thread(char *text, size_t size, unsigned long thread, const char *file) {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%lu/task/%lu/%s", thread, thread, file);
-    return file_read(text, size, AT_FDCWD, path, NULL) > 0;
-}
-
-static bool is_younger(unsigned long thread, uint64_t age_ns) {
-    char text[1024];
+static bool is_younger(int proc_fd, unsigned long thread, uint64_t age_ns) {
+    char path[64], text[1024];
+    snprintf(path, sizeof path, "%lu/task/%lu/stat", thread, thread);
     struct timespec now;
-    const char *at = read_of_thread(text, sizeof text, thread, "stat") ? strrchr(text, ')') : NULL;
+    const char *at = file_read(text, sizeof text, proc_fd, path, NULL) > 0 ? strrchr(text, ')') : NULL;
     for (int field = 0; at && field < START_TIME_FIELD; field++) at = strchr(at + 1, ' ');
     if (!at || clock_gettime(CLOCK_BOOTTIME, &now) < 0) return false;
     uint64_t born_ns = (strtoull(at, NULL, 10) + 1) * (NS_PER_S / TICKS_PER_S);
@@ -39,16 +29,17 @@ static bool is_younger(unsigned long thread, uint64_t age_ns) {
 }
 
 uint64_t queueing_floor_us(const struct leaf *leaf, uint64_t age_ns, uint64_t cpu_before_us) {
-    char threads[1024], text[80], *next = threads, *rest;
+    char threads[1024], *next = threads;
+    AUTO_FD int proc_fd = open("/proc", O_PATH | O_CLOEXEC);
     AUTO_FD int fd = openat(leaf->dir_fd, "cgroup.threads", O_RDONLY | O_CLOEXEC);
     ssize_t size = fd < 0 ? 0 : read(fd, threads, sizeof threads - 1);
     threads[MAX(size, 0)] = '\0';
     uint64_t longest_us = 0;
     for (unsigned long thread; (thread = strtoul(next, &next, 10)) > 0 && *next == '\n';) {
-        if (!is_younger(thread, age_ns) || !read_of_thread(text, sizeof text, thread, "schedstat")) continue;
-        uint64_t ran_ns = strtoull(text, &rest, 10), queued_ns = strtoull(rest, NULL, 10);
-        longest_us = MAX(longest_us, (ran_ns + queued_ns) / NS_PER_US);
+        if (!is_younger(proc_fd, thread, age_ns)) continue;
+        struct schedstat times = schedstat_read(proc_fd, (pid_t)thread);
+        longest_us = MAX(longest_us, (times.ran_ns + times.queued_ns) / NS_PER_US);
     }
-    uint64_t cpu_us = queueing_sandbox_cpu_us();
+    uint64_t cpu_us = usage_sandbox_cpu_us();
     return cpu_us > cpu_before_us && longest_us > cpu_us - cpu_before_us ? longest_us - (cpu_us - cpu_before_us) : 0;
 }

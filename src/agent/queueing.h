@@ -4,7 +4,6 @@
 
 #include "agent/leaf.h"
 
-uint64_t queueing_sandbox_cpu_us(void);
 /* The longest that a thread of the leaf has been queued, less all that the rest of the sandbox has run meanwhile.
- * Threads older than `age_ns` do not count. `cpu_before_us` is what the function above gave that long ago. */
+ * Threads older than `age_ns` do not count. `cpu_before_us` is what usage_sandbox_cpu_us gave that long ago. */
 uint64_t queueing_floor_us(const struct leaf *leaf, uint64_t age_ns, uint64_t cpu_before_us);

@@ -153,9 +153,13 @@ void usage_sample(const struct leaf *leaf) {
     full_stall_us(cpu_pressure_fd);
 }
 
-static uint64_t figure(int cgroup_fd, const char *file, const char *label) {
+uint64_t usage_figure(int cgroup_fd, const char *file, const char *label) {
     AUTO_FD int fd = open_counter(cgroup_fd, file);
     return usage_statistic(fd, label);
+}
+
+uint64_t usage_sandbox_cpu_us(void) {
+    return usage_figure(AGENT_FD_WORK, "cpu.stat", "usage_usec ");
 }
 
 uint64_t usage_memory_bytes(void) {
@@ -166,7 +170,8 @@ uint64_t usage_memory_bytes(void) {
 
 bool usage_has_room_to_exec(void) {
     static uint64_t limit;
-    if (!limit) limit = figure(AGENT_FD_MEMORY, usage_is_cgroup_v1() ? "memory.limit_in_bytes" : "memory.max", "");
+    if (!limit)
+        limit = usage_figure(AGENT_FD_MEMORY, usage_is_cgroup_v1() ? "memory.limit_in_bytes" : "memory.max", "");
     return limit > EXEC_ROOM_BYTES && usage_memory_bytes() < limit - EXEC_ROOM_BYTES;
 }
 
@@ -174,8 +179,8 @@ bool usage_at_process_limit(void) {
     /* Under cgroup v1 a command joins after it is forked, which no limit refuses. */
     if (usage_is_cgroup_v1()) return false;
     /* "max" reads as 0. The margin is for processes that have gone since the refusal. */
-    uint64_t limit = figure(AGENT_FD_WORK, "pids.max", "");
-    return limit > 0 && figure(AGENT_FD_WORK, "pids.current", "") >= limit - limit / 8;
+    uint64_t limit = usage_figure(AGENT_FD_WORK, "pids.max", "");
+    return limit > 0 && usage_figure(AGENT_FD_WORK, "pids.current", "") >= limit - limit / 8;
 }
 
 /* Whether the sandbox's own limit has refused a charge, which leads to reclaim and perhaps to a kill. */
@@ -184,8 +189,8 @@ static bool reached_own_limit(const struct usage *before, const struct usage *af
     uint64_t hits = usage_statistic(limit_hits_fd, "");
     if (hits > 0) return hits > before->limit_hits;
     /* In case this kernel does not keep the count, the sandbox's peak stands in. */
-    return figure(AGENT_FD_MEMORY, "memory.max_usage_in_bytes", "") + NEAR_THE_LIMIT >=
-           figure(AGENT_FD_MEMORY, "memory.limit_in_bytes", "");
+    return usage_figure(AGENT_FD_MEMORY, "memory.max_usage_in_bytes", "") + NEAR_THE_LIMIT >=
+           usage_figure(AGENT_FD_MEMORY, "memory.limit_in_bytes", "");
 }
 
 /* The kernel counts kills for the sandbox's limit and for a shortage on the node alike. Only cgroup v2 also counts

@@ -13,7 +13,7 @@ struct usage {
         io_stall_us;                  /* of the whole sandbox */
     uint64_t fetching_ns, failing_ns; /* of the node */
     uint64_t stood_ns;                /* of the agent's clock */
-    /* For a command with a timeout, from agent/queueing.h: the first at its start, the second when the time is up. */
+    /* For a command with a timeout: the first at its start; the second, of agent/queueing.h, when the time is up. */
     uint64_t sandbox_cpu_us, queued_us;
 };
 
@@ -29,6 +29,7 @@ void usage_watch_disk(int fd);
 bool usage_node_disk_is_full(void);
 /* Whether a quota, as statfs gives it, runs out before that disk does. */
 bool usage_node_disk_has_more(const struct statfs *own);
+uint64_t usage_sandbox_cpu_us(void);
 /* UINT64_MAX if it is not known. */
 uint64_t usage_memory_bytes(void);
 /* How many processes the sandbox's own limit on memory has killed since this was last called. */
@@ -53,3 +54,5 @@ const char *usage_judge(struct wire_result *result, const struct usage *before, 
 
 /* The number after `label` in an open kernel file; 0 if either is missing. */
 uint64_t usage_statistic(int fd, const char *label);
+/* The same, in a file of a cgroup. */
+uint64_t usage_figure(int cgroup_fd, const char *file, const char *label);

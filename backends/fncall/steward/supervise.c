@@ -3,6 +3,7 @@
 #include "agent/cpu_times.h"
 #include "agent/image_read.h"
 #include "agent/meminfo.h"
+#include "agent/schedstat.h"
 #include "backends/fncall/steward/incidents.h"
 #include "backends/fncall/steward/uplink.h"
 #include "base/clock.h"
@@ -53,7 +54,7 @@ static void set_alarm(const struct setting *setting, uint64_t after_ns) {
 void supervise_prepare(struct setting *setting) {
     setting->refusals = processes_refused();
     setting->thread = thread_sample(setting->host_proc_fd, setting->process.pid);
-    setting->steward_queued_ns = thread_queued_ns(setting->host_proc_fd, getpid());
+    setting->steward_queued_ns = schedstat_read(setting->host_proc_fd, getpid()).queued_ns;
     usage_read(&setting->usage, &setting->leaf);
 }
 
@@ -115,7 +116,7 @@ static void note_sleep(struct watch_over *w, const struct wire_result *now) {
 static uint64_t held_back_ns(struct watch_over *w) {
     const uint64_t *sizes = w->verdict->ended.result.sizes;
     uint64_t before_ns = w->steward_queued_ns, bytes = sizes[0] + sizes[1] - w->bytes_at_look;
-    w->steward_queued_ns = thread_queued_ns(w->setting->host_proc_fd, getpid());
+    w->steward_queued_ns = schedstat_read(w->setting->host_proc_fd, getpid()).queued_ns;
     w->bytes_at_look += bytes;
     return bytes >= READ_SIZE ? beyond(w->steward_queued_ns, before_ns) : 0;
 }

@@ -1,5 +1,6 @@
 #include "backends/fncall/steward/waits.h"
 
+#include "agent/schedstat.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -8,20 +9,12 @@
 #include <string.h>
 #include <sys/param.h>
 
-uint64_t thread_queued_ns(int proc_fd, pid_t pid) {
-    char path[32], text[80], *rest;
-    snprintf(path, sizeof path, "%d/schedstat", pid);
-    if (file_read(text, sizeof text, proc_fd, path, NULL) < 0) return 0;
-    strtoull(text, &rest, 10);
-    return strtoull(rest, NULL, 10);
-}
-
 struct thread_sample thread_sample(int proc_fd, pid_t pid) {
     char path[32], text[8 * KIB];
     snprintf(path, sizeof path, "%d/status", pid);
     if (file_read(text, sizeof text, proc_fd, path, NULL) < 0) return (struct thread_sample){0};
     return (struct thread_sample){strstr(text, "\nState:\tR"), text_statistic(text, "voluntary_ctxt_switches:\t"),
-                                  thread_queued_ns(proc_fd, pid)};
+                                  schedstat_read(proc_fd, pid).queued_ns};
 }
 
 struct waits waits_begin(struct thread_sample sample) {

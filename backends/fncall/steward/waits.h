@@ -18,7 +18,6 @@ struct waits {
     int64_t total_ns;
 };
 
-uint64_t thread_queued_ns(int proc_fd, pid_t pid);
 struct thread_sample thread_sample(int proc_fd, pid_t pid);
 /* For a thread that is about to be woken. */
 struct waits waits_begin(struct thread_sample sample);
