@@ -37,7 +37,7 @@ struct watch_over {
     const struct wire_step *step;
     struct pollfd fds[WATCH_COUNT];
     struct wire_result so_far; /* at the last look */
-    struct waits waits;
+    struct thread_waits waits;
     uint64_t steward_queued_ns, bytes_at_look;
     bool is_asleep, was_starved;
 };
@@ -93,7 +93,7 @@ static bool read_output(struct watch_over *w, int stream) {
 
 /* The thread's own waits include those for the step's limit on CPU. */
 static uint64_t stalled_ns(const struct watch_over *w, const struct wire_result *result) {
-    return MAX(w->step->limits.millicpus ? 0 : waits_total_ns(&w->waits), result->stalled_ns);
+    return MAX(w->step->limits.millicpus ? 0 : thread_waits_total_ns(&w->waits), result->stalled_ns);
 }
 
 static void check_limits(struct watch_over *w, uint32_t oom_kills) {
@@ -128,7 +128,7 @@ static uint64_t look(struct watch_over *w) {
     struct wire_result now = {.wall_ns = now_ns - setting->usage.at_ns};
     usage_judge(&now, &setting->usage, &setting->leaf, 0);
     struct thread_sample thread = thread_sample(setting->host_proc_fd, setting->process.pid);
-    waits_add(&w->waits, thread, held_back_ns(w), now.wall_ns, now.cpu_ns);
+    thread_waits_add(&w->waits, thread, held_back_ns(w), now.wall_ns, now.cpu_ns);
     now.stalled_ns = stalled_ns(w, &now);
     check_limits(w, now.oom_kills);
     uint64_t left_ns = beyond(timeout_ns + now.stalled_ns, now.wall_ns);
@@ -229,7 +229,7 @@ int supervise(struct verdict *out, struct setting *setting, const struct wire_st
     struct watch_over w = {
         out, setting, step,
         .fds = {{process->output_fds[0], POLLIN}, {process->output_fds[1], POLLIN}, {process->forker_fd, POLLIN}}};
-    w.waits = waits_begin(setting->thread);
+    w.waits = thread_waits_begin(setting->thread);
     w.steward_queued_ns = setting->steward_queued_ns;
     set_alarm(setting, step->timeout_ms * NS_PER_MS + ALARM_SLACK_NS);
     usage_restart_clocks(&setting->usage);

@@ -12,7 +12,7 @@ struct thread_sample {
     uint64_t sleep_count, queued_ns;
 };
 
-struct waits {
+struct thread_waits {
     struct thread_sample last;
     uint64_t wall_ns, cpu_ns; /* of the whole step, at the last sample */
     int64_t total_ns;
@@ -20,10 +20,11 @@ struct waits {
 
 struct thread_sample thread_sample(int proc_fd, pid_t pid);
 /* For a thread that is about to be woken. */
-struct waits waits_begin(struct thread_sample sample);
+struct thread_waits thread_waits_begin(struct thread_sample sample);
 /* `held_ns` is how long it may have slept since the last sample through the node's doing. */
-void waits_add(struct waits *waits, struct thread_sample sample, uint64_t held_ns, uint64_t wall_ns, uint64_t cpu_ns);
+void thread_waits_add(struct thread_waits *waits, struct thread_sample sample, uint64_t held_ns, uint64_t wall_ns,
+                      uint64_t cpu_ns);
 
-static inline uint64_t waits_total_ns(const struct waits *waits) {
+static inline uint64_t thread_waits_total_ns(const struct thread_waits *waits) {
     return waits->total_ns > 0 ? (uint64_t)waits->total_ns : 0;
 }

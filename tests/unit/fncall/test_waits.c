@@ -13,7 +13,7 @@ static const struct thread_sample asleep = {false, 3, 7 * MS};
 static void a_thread_that_never_sleeps_is_credited_with_every_wait_and_no_more(void **state) {
     (void)state;
     for (int round = 0; round < 200; round++) {
-        struct waits waits = waits_begin(asleep);
+        struct thread_waits waits = thread_waits_begin(asleep);
         struct thread_sample sample = {true, asleep.sleep_count, asleep.queued_ns};
         uint64_t wall_ns = 0, cpu_ns = 0, pending_ns = 0;
         for (int look = 0; look < 50; look++) {
@@ -22,33 +22,33 @@ static void a_thread_that_never_sleeps_is_credited_with_every_wait_and_no_more(v
             pending_ns = (ran_ns > 0 ? 0 : pending_ns) + waited_ns;
             cpu_ns += ran_ns;
             wall_ns += ran_ns + waited_ns;
-            waits_add(&waits, sample, 0, wall_ns, cpu_ns - random_below(ran_ns / 3 + 1));
-            assert_in_range(waits_total_ns(&waits), wall_ns - cpu_ns, wall_ns - cpu_ns + 4 * MS);
+            thread_waits_add(&waits, sample, 0, wall_ns, cpu_ns - random_below(ran_ns / 3 + 1));
+            assert_in_range(thread_waits_total_ns(&waits), wall_ns - cpu_ns, wall_ns - cpu_ns + 4 * MS);
         }
     }
 }
 
 static void sleeping_is_no_wait_unless_the_node_caused_it(void **state) {
     (void)state;
-    struct waits waits = waits_begin(asleep);
-    waits_add(&waits, (struct thread_sample){false, 4, 9 * MS}, 0, 50 * MS, MS);
-    assert_int_equal(waits_total_ns(&waits), 2 * MS);
-    waits_add(&waits, (struct thread_sample){true, 4, 9 * MS}, 0, 100 * MS, 2 * MS);
-    waits_add(&waits, (struct thread_sample){true, 5, 9 * MS}, 0, 150 * MS, 3 * MS);
-    assert_int_equal(waits_total_ns(&waits), 2 * MS);
-    waits_add(&waits, (struct thread_sample){true, 6, 9 * MS}, 30 * MS, 200 * MS, 4 * MS);
-    assert_int_equal(waits_total_ns(&waits), 32 * MS);
+    struct thread_waits waits = thread_waits_begin(asleep);
+    thread_waits_add(&waits, (struct thread_sample){false, 4, 9 * MS}, 0, 50 * MS, MS);
+    assert_int_equal(thread_waits_total_ns(&waits), 2 * MS);
+    thread_waits_add(&waits, (struct thread_sample){true, 4, 9 * MS}, 0, 100 * MS, 2 * MS);
+    thread_waits_add(&waits, (struct thread_sample){true, 5, 9 * MS}, 0, 150 * MS, 3 * MS);
+    assert_int_equal(thread_waits_total_ns(&waits), 2 * MS);
+    thread_waits_add(&waits, (struct thread_sample){true, 6, 9 * MS}, 30 * MS, 200 * MS, 4 * MS);
+    assert_int_equal(thread_waits_total_ns(&waits), 32 * MS);
 }
 
 static void waiting_for_its_own_threads_or_having_gone_is_no_wait(void **state) {
     (void)state;
-    struct waits waits = waits_begin(asleep);
-    waits_add(&waits, (struct thread_sample){true, 3, 47 * MS}, 0, 50 * MS, 100 * MS);
-    waits_add(&waits, (struct thread_sample){true, 4, 87 * MS}, 0, 100 * MS, 150 * MS);
-    assert_int_equal(waits_total_ns(&waits), 0);
-    waits = waits_begin(asleep);
-    waits_add(&waits, (struct thread_sample){0}, 0, 50 * MS, 0);
-    assert_int_equal(waits_total_ns(&waits), 0);
+    struct thread_waits waits = thread_waits_begin(asleep);
+    thread_waits_add(&waits, (struct thread_sample){true, 3, 47 * MS}, 0, 50 * MS, 100 * MS);
+    thread_waits_add(&waits, (struct thread_sample){true, 4, 87 * MS}, 0, 100 * MS, 150 * MS);
+    assert_int_equal(thread_waits_total_ns(&waits), 0);
+    waits = thread_waits_begin(asleep);
+    thread_waits_add(&waits, (struct thread_sample){0}, 0, 50 * MS, 0);
+    assert_int_equal(thread_waits_total_ns(&waits), 0);
 }
 
 static void the_kernel_says_that_this_thread_runs_and_has_slept(void **state) {
