@@ -1,5 +1,6 @@
 #include "agent/browse.h"
 #include "agent/tunnel.h"
+#include "base/file.h"
 #include "base/memory.h"
 
 #include <dirent.h>
@@ -29,16 +30,14 @@ static int watch_tree(struct watcher *w, const char *name, bool is_new, dsec_err
 
 /* What is made in a new directory before it is watched would otherwise never be told. */
 static int watch_children(struct watcher *w, const char *path, const char *name, bool is_new, dsec_error *err) {
-    DIR *directory = opendir(path);
+    AUTO_DIR DIR *directory = opendir(path);
     int code = 0;
-    for (const struct dirent *entry; directory && code == 0 && (entry = readdir(directory));) {
+    for (const struct dirent *entry; directory && code == 0 && (entry = directory_next(directory));) {
         AUTO_FREE char *child = NULL;
-        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0) continue;
         if (asprintf(&child, "%s%s", name, entry->d_name) < 0) abort();
         if (is_new) code = send_change(FILE_CREATED, child, err);
         if (code == 0 && entry->d_type == DT_DIR) code = watch_tree(w, child, is_new, err);
     }
-    if (directory) closedir(directory);
     return code;
 }
 

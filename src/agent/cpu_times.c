@@ -9,12 +9,11 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <sys/param.h>
 #include <time.h>
 #include <unistd.h>
 
-enum { TICK_US = 10000, LINE_SIZE = 160 };
+enum { TICK_US = 10000 };
 
 static int file_fd = -1;
 static uint64_t count, idle_ticks; /* the second is each processor's */
@@ -34,29 +33,27 @@ static uint64_t now_us(clockid_t clock) {
     return ((uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec) / NS_PER_US;
 }
 
-static void add_times(struct buffer *text, const char *name, uint64_t user, uint64_t system, uint64_t idle) {
-    char line[LINE_SIZE];
-    snprintf(line, sizeof line, "%.32s %" PRIu64 " 0 %" PRIu64 " %" PRIu64 " 0 0 0 0 0 0\n", name, user, system, idle);
-    buffer_append_text(text, line);
+static void add_times(struct buffer *text, uint64_t user, uint64_t system, uint64_t idle) {
+    buffer_printf(text, " %" PRIu64 " 0 %" PRIu64 " %" PRIu64 " 0 0 0 0 0 0\n", user, system, idle);
 }
 
 /* No figure ever falls, so the text never gets shorter. */
 void cpu_times_refresh(void) {
-    char statistics[1024], line[LINE_SIZE];
+    char statistics[1024];
     if (file_fd < 0 || file_read(statistics, sizeof statistics, AGENT_FD_WORK, "cpu.stat", NULL) < 0) return;
     uint64_t user = text_statistic(statistics, "user_usec ") / TICK_US / count;
     uint64_t system = text_statistic(statistics, "system_usec ") / TICK_US / count;
     uint64_t uptime_us = now_us(CLOCK_BOOTTIME), ticks = uptime_us / TICK_US;
     idle_ticks = MAX(idle_ticks, ticks - MIN(ticks, user + system));
     AUTO_BUFFER struct buffer text = {0};
-    add_times(&text, "cpu ", user * count, system * count, idle_ticks * count);
+    buffer_append_text(&text, "cpu ");
+    add_times(&text, user * count, system * count, idle_ticks * count);
     for (uint64_t cpu = 0; cpu < count; cpu++) {
-        snprintf(line, sizeof line, "cpu%" PRIu64, cpu);
-        add_times(&text, line, user, system, idle_ticks);
+        buffer_printf(&text, "cpu%" PRIu64, cpu);
+        add_times(&text, user, system, idle_ticks);
     }
-    snprintf(line, sizeof line,
-             "intr 0\nctxt 0\nbtime %" PRIu64 "\nprocesses 0\nprocs_running 1\nprocs_blocked 0\nsoftirq 0\n",
-             (now_us(CLOCK_REALTIME) - uptime_us) / (NS_PER_S / NS_PER_US));
-    buffer_append_text(&text, line);
+    buffer_printf(&text,
+                  "intr 0\nctxt 0\nbtime %" PRIu64 "\nprocesses 0\nprocs_running 1\nprocs_blocked 0\nsoftirq 0\n",
+                  (now_us(CLOCK_REALTIME) - uptime_us) / (NS_PER_S / NS_PER_US));
     if (pwrite(file_fd, buffer_data(&text), buffer_size(&text), 0) < 0) fd_close(&file_fd);
 }

@@ -2,11 +2,8 @@
 
 #include "agent/shell_start.h"
 #include "base/fd.h"
-#include "base/protocol.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -37,14 +34,6 @@ void shell_script_run(struct spawn_failure *failure, char *const *env, const voi
     error_describe(&failure->error, -ENOENT, "the sandbox has no shell: neither bash nor sh was found");
 }
 
-__attribute__((format(printf, 2, 3))) static void add(struct buffer *out, const char *format, ...) {
-    enum { LINE_SIZE = 256 };
-    va_list args;
-    va_start(args, format);
-    buffer_commit(out, (size_t)vsnprintf((char *)buffer_reserve(out, LINE_SIZE), LINE_SIZE, format, args));
-    va_end(args);
-}
-
 /* Keeps the user's aliases and functions from standing in for a builtin. Under sh it also keeps an error in `eval`
  * from discarding our next lines. */
 static const char *plainly(bool bash) {
@@ -52,8 +41,8 @@ static const char *plainly(bool bash) {
 }
 
 void shell_script_setup(struct buffer *out, bool bash) {
-    add(out, "trap '%s kill -INT $$' %d; __dsec_status() { return $1; }; unset HISTFILE TMOUT\n", plainly(bash),
-        SHELL_ABANDON_SIGNAL);
+    buffer_printf(out, "trap '%s kill -INT $$' %d; __dsec_status() { return $1; }; unset HISTFILE TMOUT\n",
+                  plainly(bash), SHELL_ABANDON_SIGNAL);
 }
 
 /* `&& :` keeps a failed command from ending the shell under `set -e` when the same command typed at a terminal would
@@ -63,8 +52,8 @@ static const char *unless_errexit(bool bash) {
 }
 
 void shell_script_file(struct buffer *out, bool bash, const char *text, int last_status) {
-    add(out, "%s echo r >&%d; \\__dsec_status %d && :; %s eval '", plainly(bash), number_of(SHELL_FD_REPORTS, bash),
-        last_status, plainly(bash));
+    buffer_printf(out, "%s echo r >&%d; \\__dsec_status %d && :; %s eval '", plainly(bash),
+                  number_of(SHELL_FD_REPORTS, bash), last_status, plainly(bash));
     /* The space keeps a leading dash from being read as an option. */
     if (*text == '-') buffer_append_text(out, " ");
     for (size_t length; *text; text += length) {
@@ -74,16 +63,18 @@ void shell_script_file(struct buffer *out, bool bash, const char *text, int last
         buffer_append_text(out, "'\\''");
         length++;
     }
-    add(out, "' <&%d >&%d 2>&%d", number_of(SHELL_FD_STDIN, bash), number_of(SHELL_FD_STDOUT, bash),
-        number_of(SHELL_FD_STDERR, bash));
-    for (enum shell_fd fd = SHELL_FD_STDIN; fd < SHELL_FD_COUNT; fd++) add(out, " %d>&-", number_of(fd, bash));
-    add(out, "%s\n", unless_errexit(bash));
+    buffer_printf(out, "' <&%d >&%d 2>&%d", number_of(SHELL_FD_STDIN, bash), number_of(SHELL_FD_STDOUT, bash),
+                  number_of(SHELL_FD_STDERR, bash));
+    for (enum shell_fd fd = SHELL_FD_STDIN; fd < SHELL_FD_COUNT; fd++)
+        buffer_printf(out, " %d>&-", number_of(fd, bash));
+    buffer_printf(out, "%s\n", unless_errexit(bash));
 }
 
 void shell_script_source(struct buffer *out, bool bash) {
-    add(out, "%s . /proc/self/fd/%d%s\n", plainly(bash), number_of(SHELL_FD_SCRIPT, bash), unless_errexit(bash));
+    buffer_printf(out, "%s . /proc/self/fd/%d%s\n", plainly(bash), number_of(SHELL_FD_SCRIPT, bash),
+                  unless_errexit(bash));
 }
 
 void shell_script_probe(struct buffer *out, bool bash, uint64_t number) {
-    add(out, "%s echo %" PRIu64 " \"$?\" >&%d\n", plainly(bash), number, number_of(SHELL_FD_REPORTS, bash));
+    buffer_printf(out, "%s echo %" PRIu64 " \"$?\" >&%d\n", plainly(bash), number, number_of(SHELL_FD_REPORTS, bash));
 }

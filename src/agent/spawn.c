@@ -121,7 +121,15 @@ static int enter(struct spawn_failure *failure, const char *own) {
     return *own && chdir(own) < 0 ? error_errno(&failure->error, "working directory %s", own) : 0;
 }
 
-static int drop_administration(void);
+static int drop_administration(void) {
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[2];
+    if (syscall(SYS_capget, &header, sets) < 0) return -1;
+    sets[0].effective = sets[0].permitted &=
+        ~(CAP_TO_MASK(CAP_SYS_ADMIN) | CAP_TO_MASK(CAP_SYS_NICE) | CAP_TO_MASK(CAP_SYS_PTRACE) |
+          CAP_TO_MASK(CAP_NET_ADMIN) | CAP_TO_MASK(CAP_SYS_TIME));
+    return (int)syscall(SYS_capset, &header, sets);
+}
 
 static int settle_in(struct spawn_failure *failure, struct launch *launch, int take_image_fd) {
     AUTO_FD int image_fd = take_image_fd;
@@ -311,16 +319,6 @@ int spawn_command(struct child *child, const struct spawn_plan *plan, struct spa
     return 0;
 }
 
-static int drop_administration(void) {
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[2];
-    if (syscall(SYS_capget, &header, sets) < 0) return -1;
-    sets[0].effective = sets[0].permitted &=
-        ~(CAP_TO_MASK(CAP_SYS_ADMIN) | CAP_TO_MASK(CAP_SYS_NICE) | CAP_TO_MASK(CAP_SYS_PTRACE) |
-          CAP_TO_MASK(CAP_NET_ADMIN) | CAP_TO_MASK(CAP_SYS_TIME));
-    return (int)syscall(SYS_capset, &header, sets);
-}
-
 pid_t spawn_helper(struct leaf *leaf, int fd, dsec_error *err) {
     pid_t pid = clone_copying(leaf->dir_fd, filter_key);
     /* Files can be copied even at the limit on processes, which refuses a new process but not one that moves in. */
@@ -337,6 +335,10 @@ int spawn_helper_take_image(void) {
     return fd_move(&helper_image_fd);
 }
 
+void spawn_stop_tracing(pid_t pid, int status) {
+    syscall(SYS_ptrace, PTRACE_DETACH, pid, 0, WSTOPSIG(status) == SIGTRAP ? 0 : WSTOPSIG(status));
+}
+
 bool spawn_reap(void) {
     int status;
     pid_t pid;
@@ -345,8 +347,7 @@ bool spawn_reap(void) {
         DL_SEARCH_SCALAR(children, child, pid, pid);
         if (!child) continue;
         if (WIFSTOPPED(status)) {
-            /* It asked its parent to trace it, and would wait for us for ever. */
-            syscall(SYS_ptrace, PTRACE_DETACH, pid, 0, WSTOPSIG(status) == SIGTRAP ? 0 : WSTOPSIG(status));
+            spawn_stop_tracing(pid, status);
             continue;
         }
         child->status = status;

@@ -62,6 +62,8 @@ void spawn_failure_of_exec(struct spawn_failure *failure, const char *program);
  * (-EUSERS, -EINTR), else ours. */
 void spawn_failure_of_setup(struct spawn_failure *failure);
 
+/* For a child that a wait finds stopped: it has asked its parent to trace it, and would wait for that for ever. */
+void spawn_stop_tracing(pid_t pid, int status);
 /* Reaps what has ended. Returns whether any child is left. */
 bool spawn_reap(void);
 /* Sends SIGKILL to each command and shell that has not been reaped. */

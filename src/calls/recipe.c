@@ -7,7 +7,6 @@
 #include "calls/task_rules.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 struct blanks {
@@ -25,9 +24,7 @@ static char *fill_in(const char *word, struct blanks *blanks) {
             buffer_append_text(&text, blanks->class);
             word += strlen("{class}");
         } else if (text_starts_with(word, "{memory}")) {
-            char number[24];
-            snprintf(number, sizeof number, "%" PRIu64, blanks->memory_bytes);
-            buffer_append_text(&text, number);
+            buffer_printf(&text, "%" PRIu64, blanks->memory_bytes);
             word += strlen("{memory}");
         } else {
             buffer_append(&text, word++, 1);

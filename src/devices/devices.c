@@ -149,10 +149,7 @@ struct device_grant *devices_adopt(struct devices *d, Dsec__Internal__HeldDevice
     }
     qsort(grant->items, count, sizeof *grant->items, compare_names);
     AUTO_BUFFER struct buffer names = {0};
-    for (size_t i = 0; i < count; i++) {
-        buffer_append_text(&names, i ? "," : "");
-        buffer_append_text(&names, grant->items[i]->name);
-    }
+    for (size_t i = 0; i < count; i++) buffer_printf(&names, "%s%s", i ? "," : "", grant->items[i]->name);
     grant->names = must_copy(buffer_data(&names), buffer_size(&names));
     count_use(d, grant, 1);
     DL_APPEND(d->grants, grant);

@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -86,11 +85,8 @@ bool device_wants_may_fit(struct device_wants wants, const char *offers) {
 }
 
 void device_wants_describe(struct buffer *out, struct device_wants wants) {
-    for (size_t i = 0; i < wants.count; i++) {
-        char count[32];
-        snprintf(count, sizeof count, "%s%" PRIu32 " of ", i ? " and " : "", device_want_count(wants.items[i]));
-        buffer_append_text(out, count);
-        buffer_append_text(out, wants.items[i]->kind);
-    }
+    for (size_t i = 0; i < wants.count; i++)
+        buffer_printf(out, "%s%" PRIu32 " of %s", i ? " and " : "", device_want_count(wants.items[i]),
+                      wants.items[i]->kind);
     buffer_append(out, "", 1);
 }

@@ -1,5 +1,6 @@
 #include "jail/refusals.h"
 
+#include "agent/answer.h"
 #include "base/clock.h"
 #include "base/memory.h"
 
@@ -39,8 +40,7 @@ uint64_t refusals_answer(struct refusals *refusals, int listener_fd) {
     if (ioctl(listener_fd, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0 ||
         (refusals->serve && refusals->serve(listener_fd, &call)))
         return pace_services(refusals);
-    if (ioctl(listener_fd, SECCOMP_IOCTL_NOTIF_SEND, &(struct seccomp_notif_resp){.id = call.id, .error = -EPERM}) == 0)
-        note_call(refusals, &call.data);
+    if (answer_with(listener_fd, call.id, -EPERM)) note_call(refusals, &call.data);
     uint64_t now_ns = clock_monotonic_ns();
     refusals->repaid_ns = MAX(refusals->repaid_ns, now_ns) + GAP_NS;
     if (refusals->repaid_ns <= now_ns + REFUSALS_AT_ONCE * GAP_NS) return 0;

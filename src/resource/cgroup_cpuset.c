@@ -32,9 +32,7 @@ int cpuset_set_apart(const struct cgroup_root *root, const struct cpu_layout *la
     AUTO_BUFFER struct buffer list = {0};
     for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++) {
         if (!CPU_ISSET(cpu, &layout->allowed) || layout->core_of[cpu] >= layout->core_count - cores) continue;
-        char item[8];
-        snprintf(item, sizeof item, "%s%u", buffer_size(&list) ? "," : "", cpu);
-        buffer_append_text(&list, item);
+        buffer_printf(&list, "%s%u", buffer_size(&list) ? "," : "", cpu);
     }
     buffer_append(&list, "", 1);
     const char *text = (const char *)buffer_data(&list);

@@ -50,10 +50,7 @@ static int load_record(struct cgroup_layout *out, int state_fd, dsec_error *err)
 static int save_record(const struct cgroup_layout *layout, int state_fd, dsec_error *err) {
     AUTO_BUFFER struct buffer text = {0};
     buffer_append_text(&text, RECORD_FORMAT "\n");
-    for (int h = 0; h < HIERARCHY_COUNT; h++) {
-        buffer_append_text(&text, layout->paths[h]);
-        buffer_append_text(&text, "\n");
-    }
+    for (int h = 0; h < HIERARCHY_COUNT; h++) buffer_printf(&text, "%s\n", layout->paths[h]);
     buffer_append_text(&text, layout->cpuset);
     return file_replace(state_fd, RECORD_NAME, buffer_data(&text), buffer_size(&text), 0600, err);
 }

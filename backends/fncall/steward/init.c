@@ -13,11 +13,9 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -84,9 +82,7 @@ static void reap(pid_t *child) {
     int status;
     struct rusage usage;
     for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | __WALL, &usage)) > 0;) {
-        /* It asked its parent to trace it, and would wait for us for ever. */
-        if (WIFSTOPPED(status))
-            syscall(SYS_ptrace, PTRACE_DETACH, pid, 0, WSTOPSIG(status) == SIGTRAP ? 0 : WSTOPSIG(status));
+        if (WIFSTOPPED(status)) spawn_stop_tracing(pid, status);
         if (WIFSTOPPED(status) || pid != *child) continue;
         *child = 0;
         say(CONTROL_FD, "exit %d %ld", status, usage.ru_maxrss);

@@ -26,27 +26,23 @@ static const char *value_of(char *const *env, const char *prefix) {
     return NULL;
 }
 
-static void write_modules(FILE *to, const char *list, bool *is_first) {
+static void add_modules(struct buffer *text, const char *list, bool *is_first) {
     for (size_t length; list && *(list += strspn(list, ", \t")); list += length, *is_first = false) {
         length = strcspn(list, ", \t");
-        fprintf(to, "%s%.*s", *is_first ? "" : ",", (int)length, list);
+        buffer_printf(text, "%s%.*s", *is_first ? "" : ",", (int)length, list);
     }
 }
 
 static char *describe_task(const struct zygote_plan *plan, const struct user *user, char *const *env) {
-    char *text = NULL;
-    size_t size;
-    FILE *to = open_memstream(&text, &size);
-    if (!to) _exit(1);
-    fprintf(to, "DSEC_ZYGOTE=%u %u %s", user->uid, user->gid, user->group_count ? "" : "-");
-    for (size_t i = 0; i < user->group_count; i++) fprintf(to, "%s%u", i ? "," : "", user->groups[i]);
-    fputc(' ', to);
+    AUTO_BUFFER struct buffer text = {0};
+    buffer_printf(&text, "DSEC_ZYGOTE=%u %u %s", user->uid, user->gid, user->group_count ? "" : "-");
+    for (size_t i = 0; i < user->group_count; i++) buffer_printf(&text, "%s%u", i ? "," : "", user->groups[i]);
+    buffer_append_text(&text, " ");
     bool is_empty = true;
-    write_modules(to, plan->preload, &is_empty);
-    write_modules(to, value_of(env, "DSEC_PRELOAD="), &is_empty);
-    if (is_empty) fputc('-', to);
-    fclose(to);
-    return text;
+    add_modules(&text, plan->preload, &is_empty);
+    add_modules(&text, value_of(env, "DSEC_PRELOAD="), &is_empty);
+    if (is_empty) buffer_append_text(&text, "-");
+    return must_copy(buffer_data(&text), buffer_size(&text));
 }
 
 _Noreturn void zygote_exec(const struct zygote_plan *plan, const struct user *user, const int *fds) {
@@ -97,7 +93,8 @@ int zygote_start(int *control_fd, int root_fd, int warden_fd, int pid_namespace_
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, control) < 0)
         return error_errno(err, "make the zygote's streams");
     AUTO_FD int ours = control[0];
-    const int fds[ZYGOTE_FD_COUNT] = {input_fd, output[1], output[1], control[1], pid_namespace_fd};
+    const int fds[ZYGOTE_FD_COUNT] = {
+        input_fd, output[1], output[1], [ZYGOTE_FD_CONTROL] = control[1], [ZYGOTE_FD_PID_NAMESPACE] = pid_namespace_fd};
     if (fd_send(warden_fd, "", 1, fds, COUNT_OF(fds)) < 0) return error_errno(err, "reach the worker's warden");
     close(output[1]);
     close(control[1]);
