@@ -77,12 +77,16 @@ static int container_purge(const struct backend_host *host, dsec_error *err) {
     return remove_tree(host->state_fd, SANDBOXES_DIR, err);
 }
 
-static int connect_to_agent(const struct backend *b, struct instance *instance) {
+static int open_directory(int *out, const struct backend *b, const struct instance *instance, dsec_error *err) {
+    *out = openat(b->sandboxes_fd, instance->id, O_PATH | O_CLOEXEC);
+    return *out < 0 ? error_errno(err, "open the sandbox's directory") : 0;
+}
+
+/* Returns the connection, or -1 with errno set. */
+static int dial_agent(const struct backend *b, const struct instance *instance) {
     struct sockaddr_un address = agent_address(b->sandboxes_fd, instance->id);
     AUTO_FD int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0 || connect(fd, &address, sizeof address) < 0) return -1;
-    instance->link_fd = fd_move(&fd);
-    return 0;
+    return fd < 0 || connect(fd, &address, sizeof address) < 0 ? -1 : fd_move(&fd);
 }
 
 static struct container_slot slot_of(const struct backend *b, const struct instance *instance) {
@@ -119,7 +123,8 @@ static int container_adopt(struct backend *b, struct instance *instance, dsec_er
     struct heritage heritage;
     if (heritage_of(&heritage, b->sandboxes_fd, instance->id, err) < 0) return error_code(err);
     instance->inherited = heritage.size;
-    if (connect_to_agent(b, instance) < 0) {
+    instance->link_fd = dial_agent(b, instance);
+    if (instance->link_fd < 0) {
         if (errno == ECONNREFUSED || errno == ENOENT || errno == EAGAIN)
             return error_set(err, -ESRCH, "the sandbox's agent has died");
         return error_errno(err, "connect to the sandbox's agent");
@@ -231,10 +236,8 @@ static int container_destroy(struct backend *b, struct instance *instance, dsec_
 
 /* The first connection tells the spare that it has its root, and carries the image's mount. The second is the link. */
 static int wake_agent(struct backend *b, struct instance *instance, int view_fd, dsec_error *err) {
-    struct sockaddr_un address = agent_address(b->sandboxes_fd, instance->id);
-    AUTO_FD int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0 || connect(fd, &address, sizeof address) < 0 || fd_send(fd, "", 1, &view_fd, view_fd >= 0) < 0 ||
-        connect_to_agent(b, instance) < 0)
+    AUTO_FD int fd = dial_agent(b, instance);
+    if (fd < 0 || fd_send(fd, "", 1, &view_fd, view_fd >= 0) < 0 || (instance->link_fd = dial_agent(b, instance)) < 0)
         return error_errno(err, "connect to the sandbox's agent");
     return 0;
 }
@@ -242,8 +245,8 @@ static int wake_agent(struct backend *b, struct instance *instance, int view_fd,
 static int give_root(struct backend *b, struct instance *instance, const struct spare *spare,
                      const struct image_stack *stack, const struct heritage *heritage, dsec_error *err) {
     AUTO_FD int root_fd = -1, inherited_fd = -1;
-    AUTO_FD int dir_fd = openat(b->sandboxes_fd, instance->id, O_PATH | O_CLOEXEC);
-    if (dir_fd < 0) return error_errno(err, "open the sandbox's directory");
+    AUTO_FD int dir_fd = -1;
+    if (open_directory(&dir_fd, b, instance, err) < 0) return error_code(err);
     if (heritage && heritage_give(&inherited_fd, b->heritages_fd, heritage, dir_fd, err) < 0) return error_code(err);
     uint64_t shm_bytes = shm_bytes_for(&instance->limits);
     int view_fd;
@@ -302,8 +305,8 @@ static int container_start(struct backend *b, struct instance *instance, const s
 
 static int container_scan(struct backend *b, const struct instance *instance, struct change_sink *sink,
                           dsec_error *err) {
-    AUTO_FD int upper_fd = -1, inherited_fd = -1, dir_fd = openat(b->sandboxes_fd, instance->id, O_PATH | O_CLOEXEC);
-    if (dir_fd < 0) return error_errno(err, "open the sandbox's directory");
+    AUTO_FD int upper_fd = -1, inherited_fd = -1, dir_fd = -1;
+    if (open_directory(&dir_fd, b, instance, err) < 0) return error_code(err);
     if (heritage_open_layers(&upper_fd, &inherited_fd, b->heritages_fd, dir_fd, err) < 0) return error_code(err);
     return changes_scan(sink, upper_fd, inherited_fd, err);
 }
@@ -311,8 +314,8 @@ static int container_scan(struct backend *b, const struct instance *instance, st
 static int container_bequeath(struct heritage **out, struct backend *b, const struct instance *instance,
                               dsec_error *err) {
     struct heritage heritage;
-    AUTO_FD int dir_fd = openat(b->sandboxes_fd, instance->id, O_PATH | O_CLOEXEC);
-    if (dir_fd < 0) return error_errno(err, "open the sandbox's directory");
+    AUTO_FD int dir_fd = -1;
+    if (open_directory(&dir_fd, b, instance, err) < 0) return error_code(err);
     if (heritage_make(&heritage, b->heritages_fd, dir_fd, instance_disk_limit(instance), err) < 0)
         return error_code(err);
     *out = must_copy(&heritage, sizeof heritage);

@@ -31,7 +31,7 @@ static int show_cgroups(const void *context, dsec_error *err) {
 }
 
 int fit_cgroups(int proc_fd, const struct cgroup_slots *slots, uint32_t slot, dsec_error *err) {
-    __attribute__((cleanup(slot_fds_fini))) struct slot_fds views = {0};
+    AUTO_SLOT_FDS struct slot_fds views = {0};
     if (cgroup_slot_open_views(&views, slots, slot, err) < 0) return error_code(err);
     return jail_visit(proc_fd, show_cgroups, &views, err);
 }

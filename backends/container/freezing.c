@@ -8,8 +8,6 @@
 
 enum { THAW_PAUSE_FIRST_US = 10000, THAW_PAUSE_LAST_US = 640000 };
 
-#define AUTO_SLOT_FDS __attribute__((cleanup(slot_fds_fini)))
-
 bool container_slot_is_frozen(struct container_slot slot) {
     AUTO_SLOT_FDS struct slot_fds dirs = {0};
     return cgroup_slot_open_directories(&dirs, slot.slots, slot.number, &(dsec_error){0}) == 0 &&

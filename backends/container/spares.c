@@ -98,7 +98,7 @@ void spares_close(struct spares *spares) {
 static int furnish(struct spares *spares, struct spare *spare, dsec_error *err) {
     struct spare_name name = name_of(spare);
     AUTO_FD int dir_fd = -1;
-    __attribute__((cleanup(slot_fds_fini))) struct slot_fds cgroup = {0};
+    AUTO_SLOT_FDS struct slot_fds cgroup = {0};
     if (directory_ensure(&dir_fd, spares->dir_fd, name.text, 0700, err) < 0 ||
         rootfs_make_writable_layer(dir_fd, err) < 0 || (spares->has_quotas && fit_quota(dir_fd, err) < 0) ||
         cgroup_slot_open(&cgroup, spares->slots, spare->slot, err) < 0)

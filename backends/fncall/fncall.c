@@ -98,8 +98,8 @@ static int write_parcel(const struct instance *instance, const struct image_stac
 
 static int send_plan(const struct backend *b, const struct instance *instance, const struct image_stack *stack,
                      dsec_error *err) {
-    __attribute__((cleanup(slot_fds_fini))) struct slot_fds cgroups = {0};
-    __attribute__((cleanup(slot_fds_fini))) struct slot_fds views = {0};
+    AUTO_SLOT_FDS struct slot_fds cgroups = {0};
+    AUTO_SLOT_FDS struct slot_fds views = {0};
     if (cgroup_slot_open_directories(&cgroups, b->slots, (uint32_t)instance->handle, err) < 0 ||
         cgroup_slot_open_views(&views, b->slots, (uint32_t)instance->handle, err) < 0)
         return error_code(err);

@@ -47,6 +47,7 @@ int cgroup_slot_open_directories(struct slot_fds *out, const struct cgroup_slots
 /* The same, but read-only detached mounts of it: one, or under cgroup v1 one for each controller. */
 int cgroup_slot_open_views(struct slot_fds *out, const struct cgroup_slots *slots, uint32_t slot, dsec_error *err);
 void slot_fds_fini(struct slot_fds *fds);
+#define AUTO_SLOT_FDS __attribute__((cleanup(slot_fds_fini)))
 int cgroup_slot_add(const struct cgroup_slots *slots, uint32_t slot, pid_t pid, dsec_error *err);
 /* The part of that which a process passes on to those that it starts in the slot: the class's cpuset and cookie. */
 int cgroup_slot_lend_class(const struct cgroup_slots *slots, uint32_t slot, pid_t pid, dsec_error *err);
