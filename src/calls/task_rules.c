@@ -3,12 +3,12 @@
 #include "backends/fncall/forker.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "calls/tasks.h"
 #include "cluster/placement.h"
-#include "devices/devices.h"
+#include "devices/wants.h"
 #include "jail/protect.h"
+#include "node/command_rules.h"
 #include "node/spec.h"
-#include "resource/cgroup_slots.h"
+#include "resource/cgroup_limits.h"
 
 #include <inttypes.h>
 #include <limits.h>

@@ -1,4 +1,4 @@
-/* What a task may ask for, and what it gets if it does not say. task_check is declared in tasks.h. */
+/* What a task may ask for, and what it gets if it does not say. */
 #pragma once
 
 #include "base/error.h"
@@ -20,6 +20,9 @@ static inline Dsec__V1__SandboxSpec task_as_spec(const Dsec__V1__Task *task) {
     spec.user = task->user;
     return spec;
 }
+
+/* What holds on any node: every size and limit, the paths and the names. */
+int task_check(const Dsec__V1__Task *task, dsec_error *err);
 
 /* With the defaults filled in, and fitted to the project's quota. */
 Dsec__V1__CallLimits task_run_limits(const Dsec__V1__Task *task, struct amount quota);

@@ -4,15 +4,13 @@
 
 #include "calls/languages.h"
 #include "calls/pools.h"
+#include "calls/task_rules.h"
 
 struct tasks;
 
 struct tasks *tasks_new(uv_loop_t *loop, struct pools *pools, const struct languages *languages, uint64_t cache_bytes);
 /* Once every task has ended or been cancelled. It is freed from the loop. */
 void tasks_close(struct tasks *tasks);
-
-/* What holds on any node: every size and limit, the paths and the names. */
-int task_check(const Dsec__V1__Task *task, dsec_error *err);
 
 /* The last response of a task that has failed. It points into itself. */
 struct failure_response {

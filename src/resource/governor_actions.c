@@ -1,6 +1,5 @@
 /* What the governor does by itself. A cgroup may have passed to another sandbox by then, which none of it harms. */
 #include "base/fd.h"
-#include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "resource/cgroup_reclaim.h"
@@ -8,7 +7,6 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <sys/param.h>
 
 enum { SUMMARY_GAP_MS = 60000 };

@@ -7,7 +7,6 @@
 #include "backends/fncall/steward/incidents.h"
 #include "backends/fncall/steward/uplink.h"
 #include "base/clock.h"
-#include "base/fd.h"
 #include "base/memory.h"
 
 #include <signal.h>

@@ -1,6 +1,5 @@
 #include "base/memory.h"
 #include "calls/task_rules.h"
-#include "calls/tasks.h"
 #include "unit/base/support.h"
 
 #include <stdio.h>
