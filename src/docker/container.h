@@ -49,7 +49,7 @@ struct container {
     enum container_state state;
     int exit_code;
     uint32_t pid;
-    bool ran_out_of_memory;
+    bool ran_out_of_memory, was_ended_by_platform;
 };
 
 /* Without a name, it gets a random one. A command that is too long for labels is cut, unless it must be whole. */

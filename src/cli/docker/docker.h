@@ -21,7 +21,7 @@ struct strings strings_of(const char *const *list);
 const char *const *list_of(struct strings strings);
 /* By id, by name, or by the start of an id. -ESRCH if there is none. */
 int find_container(struct container *out, dsec_client *client, const char *reference, dsec_error *err);
-/* -EBUSY unless it is running. */
+/* -EBUSY unless it is running, and -EIO if that or its absence is the platform's doing. */
 int find_running(struct container *out, dsec_client *client, const char *reference, dsec_error *err);
 int list_containers(struct container **out, size_t *count, dsec_client *client, struct strings labels, dsec_error *err);
 /* By name, with or without ":latest", or by the start of its digest. */

@@ -41,7 +41,9 @@ static int describe(struct container *c, dsec_client *client, const dsec_sandbox
     if (sandbox->state == DSEC_STATE_PAUSED) return c->state = CONTAINER_PAUSED, 1;
     SCOPED_RESULT dsec_execs *execs = NULL;
     int code = dsec_exec_list(&execs, client, c->id, err);
-    if (code < 0) return code == -ESRCH || code == -ESHUTDOWN ? 0 : code == -EAGAIN ? 1 : code;
+    if (code == -ESRCH || code == -ESHUTDOWN) return 0;
+    /* One that is starting has no command yet. One that runs is only too busy to say. */
+    if (code < 0) return code == -EAGAIN && sandbox->state != DSEC_STATE_RUNNING ? 1 : code;
     if (execs->count == 0) return 1;
     const dsec_exec *first = execs->items[0];
     bool is_kept = first->id == CONTAINER_EXEC_ID;
@@ -49,6 +51,7 @@ static int describe(struct container *c, dsec_client *client, const dsec_sandbox
     c->pid = first->pid;
     if (c->state == CONTAINER_RUNNING) return 1;
     c->exit_code = is_kept ? exec_status(first) : STATUS_PLATFORM;
+    c->was_ended_by_platform = is_kept && first->blame == DSEC_BLAME_PLATFORM;
     c->ran_out_of_memory = is_kept && first->cause == DSEC_EXEC_OUT_OF_MEMORY;
     if (container_is_gone(c)) dsec_sandbox_kill(client, c->id, NULL);
     return !container_is_gone(c);
@@ -77,19 +80,26 @@ int list_containers(struct container **out, size_t *count, dsec_client *client, 
     return list(out, count, client, labels, "", err);
 }
 
+static int lost(const char *reference, const char *detail, dsec_error *err) {
+    return error_set(err, -EIO, "the platform has lost container %.100s: %s", reference, detail);
+}
+
+static const char *without_slash(const char *name) {
+    return name + (*name == '/');
+}
+
 int find_container(struct container *out, dsec_client *client, const char *reference, dsec_error *err) {
     SCOPED_RESULT dsec_sandbox *sandbox = NULL;
     bool may_be_id = container_looks_like_id(reference);
     int code = may_be_id && strlen(reference) == CONTAINER_ID_LENGTH
                    ? dsec_sandbox_inspect(&sandbox, client, reference, err)
                    : -ESRCH;
-    if (code == 0 && sandbox->blame == DSEC_BLAME_PLATFORM)
-        return error_set(err, -EIO, "the platform has lost container %s: %s", reference, sandbox->detail);
+    if (code == 0 && sandbox->blame == DSEC_BLAME_PLATFORM) return lost(reference, sandbox->detail, err);
     if (code == 0 && (code = describe(out, client, sandbox, err)) != 0) return code < 0 ? code : 0;
     if (code < 0 && code != -ESRCH) return code;
     struct container *found;
     size_t count;
-    char *label = pool_text(&docker_pool, CONTAINER_NAME_KEY "=%s", reference + (*reference == '/'));
+    char *label = pool_text(&docker_pool, CONTAINER_NAME_KEY "=%s", without_slash(reference));
     if (list(&found, &count, client, STRINGS(label), "", err) < 0 ||
         (count == 0 && may_be_id && list(&found, &count, client, STRINGS(CONTAINER_MARK), reference, err) < 0))
         return error_code(err);
@@ -98,8 +108,31 @@ int find_container(struct container *out, dsec_client *client, const char *refer
     return count == 1 ? 0 : error_set(err, -EINVAL, "multiple IDs found with provided prefix: %.100s", reference);
 }
 
+/* For a reference that no live container has: fails if the last one that had it ended by the platform's doing. */
+static int check_not_lost(dsec_client *client, const char *reference, dsec_error *err) {
+    SCOPED_RESULT dsec_sandboxes *all = NULL;
+    dsec_list_opts opts = DSEC_LIST_OPTS_INIT;
+    opts.flags = DSEC_LIST_ENDED;
+    opts.labels = list_of(STRINGS(CONTAINER_MARK));
+    if (dsec_sandbox_list(&all, client, &opts, err) < 0) return error_code(err);
+    const dsec_sandbox *last = NULL;
+    for (size_t i = 0; i < all->count; i++) {
+        const dsec_sandbox *sandbox = all->items[i];
+        const char *name = strings_value(strings_of(sandbox->labels), CONTAINER_NAME_KEY);
+        bool had_it = (name && strcmp(name, without_slash(reference)) == 0) ||
+                      (container_looks_like_id(reference) && text_starts_with(sandbox->id, reference));
+        if (had_it && (!last || sandbox->created_unix_ms >= last->created_unix_ms)) last = sandbox;
+    }
+    return last && last->blame == DSEC_BLAME_PLATFORM ? lost(reference, last->detail, err) : 0;
+}
+
 int find_running(struct container *out, dsec_client *client, const char *reference, dsec_error *err) {
-    return find_container(out, client, reference, err) < 0 ? error_code(err) : container_check_running(out, err);
+    dsec_error why;
+    int code = find_container(out, client, reference, &why);
+    if (code == -ESRCH && check_not_lost(client, reference, err) < 0) return error_code(err);
+    if (code < 0) return error_set(err, code, "%s", why.message);
+    if (out->was_ended_by_platform) return lost(reference, "its command was ended", err);
+    return container_check_running(out, err);
 }
 
 int find_image(dsec_image **out, dsec_client *client, const char *reference, dsec_error *err) {
