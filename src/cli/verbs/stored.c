@@ -1,6 +1,7 @@
 /* store, restore, and the verbs of `stored`. */
 #include "cli/allocate.h"
 #include "cli/common_flags.h"
+#include "cli/job_selection.h"
 #include "cli/output.h"
 #include "cli/records.h"
 #include "cli/table.h"
@@ -150,7 +151,8 @@ static int list(const struct invocation *call) {
     dsec_stored_list_opts opts = DSEC_STORED_LIST_OPTS_INIT;
     opts.flags = o->all ? DSEC_STORED_RESTORED : 0;
     opts.labels = o->labels.items;
-    opts.job = o->job;
+    SCOPED char *job = job_name_of(o->job ? o->job : "");
+    opts.job = job;
     SCOPED_RESULT dsec_stored_sandboxes *found = NULL;
     dsec_error err;
     if (dsec_stored_list(&found, call->client, &opts, &err) < 0) return verb_failed(call, &err);
