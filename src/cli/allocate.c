@@ -39,7 +39,3 @@ char *text_builder_end(struct text_builder *b) {
     if (ferror(b->stream) || fclose(b->stream) != 0) out_of_memory();
     return b->data;
 }
-
-void free_pointee(void *pointer) {
-    free(*(void **)pointer);
-}

@@ -1,6 +1,8 @@
 /* Memory for the command line. Without it the process exits with STATUS_PLATFORM, since dying of SIGABRT would look
- * like a command's own ending. */
+ * like a command's own ending. So these stand in for the must_ functions of base/memory.h. */
 #pragma once
+
+#include "base/memory.h"
 
 #include <stddef.h>
 #include <stdio.h>
@@ -18,8 +20,3 @@ struct text_builder {
 
 void text_builder_begin(struct text_builder *b);
 char *text_builder_end(struct text_builder *b);
-
-void free_pointee(void *pointer);
-#define SCOPED __attribute__((cleanup(free_pointee)))
-
-#define LENGTH(array) (sizeof(array) / sizeof((array)[0]))

@@ -27,7 +27,7 @@ static const struct flag *find_flag(const struct verb *verb, const char *name, s
     if (is_spelled(&help_flag, name, length, is_letter)) return &help_flag;
     if (is_spelled(&json_flag, name, length, is_letter)) return &json_flag;
     if (is_spelled(&project_flag, name, length, is_letter)) return &project_flag;
-    for (size_t i = 0; i < LENGTH(verb->flags) && verb->flags[i]; i++)
+    for (size_t i = 0; i < COUNT_OF(verb->flags) && verb->flags[i]; i++)
         for (const struct flag *flag = verb->flags[i]; flag->name; flag++)
             if (is_spelled(flag, name, length, is_letter)) return flag;
     return NULL;
@@ -101,7 +101,7 @@ static int apply(struct invocation *call, const struct flag *flag, const char *s
 static int parse_long(struct invocation *call, char *const **words) {
     const char *name = **words + 2;
     size_t length = strcspn(name, "=");
-    SCOPED char *spelling = allocate_text("--%.*s", (int)length, name);
+    AUTO_FREE char *spelling = allocate_text("--%.*s", (int)length, name);
     return apply(call, find_flag(call->verb, name, length, false), spelling, name[length] ? name + length + 1 : NULL,
                  words);
 }

@@ -16,7 +16,7 @@ struct batch {
 };
 
 static void show(struct batch *b, dsec_event *take_answer) {
-    SCOPED_RESULT dsec_event *answer = take_answer;
+    AUTO_RESULT dsec_event *answer = take_answer;
     if (!answer) return;
     if (answer->error) {
         if (strcmp(answer->error->message, b->last_failure.message) != 0) say("%s", answer->error->message);
@@ -46,7 +46,7 @@ static int collect(struct batch *b, dsec_queue *queue, const struct invocation *
             fflush(stdout);
             continue;
         }
-        SCOPED_RESULT dsec_event *event = next;
+        AUTO_RESULT dsec_event *event = next;
         if (event->type != DSEC_EVENT_DONE) continue;
         if (event->error) *err = *event->error;
         return event->error ? err->code : 0;
@@ -56,7 +56,7 @@ static int collect(struct batch *b, dsec_queue *queue, const struct invocation *
 int batch_run(const struct invocation *call, batch_starter *start, int patience_ms) {
     const struct options *o = &call->options;
     size_t count = o->count ? o->count : 1;
-    SCOPED dsec_event **answers = memset(allocate(count * sizeof *answers), 0, count * sizeof *answers);
+    AUTO_FREE dsec_event **answers = memset(allocate(count * sizeof *answers), 0, count * sizeof *answers);
     json_auto_t *records = o->json ? json_array() : NULL;
     struct batch b = {.answers = answers, .count = count, .records = records};
 

@@ -1,8 +1,9 @@
 #include "cli/building.h"
 
-#include "cli/allocate.h"
+#include "base/memory.h"
 #include "cli/arguments.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,7 +29,7 @@ int building_run(dsec_image **out, const struct invocation *call, const char *co
     static const char *const open_network[] = {"internet", NULL};
     const struct options *o = &call->options;
     bool has_context = strcmp(context, "-") != 0;
-    SCOPED const char **arguments = arguments_with_values(o->env);
+    AUTO_FREE const char **arguments = arguments_with_values(o->env);
     dsec_build_opts opts = DSEC_BUILD_OPTS_INIT;
     opts.flags = (o->no_cache ? DSEC_BUILD_NO_CACHE : 0) | (o->refresh ? DSEC_BUILD_PULL : 0);
     opts.dockerfile = !has_context || (o->from_file && strcmp(o->from_file, "-") == 0) ? "/dev/stdin" : o->from_file;

@@ -23,7 +23,7 @@ int call_read_input(dsec_bytes *out, const char *path, dsec_error *err) {
     bool is_stdin = strcmp(path, "-") == 0;
     AUTO_FD int fd = is_stdin ? -1 : open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
     if (!is_stdin && fd < 0) return error_errno(err, "open %.300s", path);
-    SCOPED char *data = NULL;
+    AUTO_FREE char *data = NULL;
     for (size_t size = 0, room = FIRST_READ; size <= FILE_MAX; room = MIN(2 * room, FILE_MAX + 1)) {
         data = reallocate(data, room);
         ssize_t count = fd_read_all(is_stdin ? STDIN_FILENO : fd, data + size, room - size);
@@ -60,7 +60,8 @@ int call_read_code(dsec_bytes *out, const char *path, dsec_error *err) {
 
 int call_read_file(dsec_call_file *out, const char *argument, dsec_error *err) {
     const char *colon = access(argument, F_OK) == 0 ? NULL : strrchr(argument, ':');
-    SCOPED char *local = allocate_text("%.*s", (int)(colon ? (size_t)(colon - argument) : strlen(argument)), argument);
+    AUTO_FREE char *local =
+        allocate_text("%.*s", (int)(colon ? (size_t)(colon - argument) : strlen(argument)), argument);
     if (strcmp(local, "-") == 0) return error_set(err, -EINVAL, "--file does not read stdin; for that, use -i");
     if (call_read_input(&out->content, local, err) < 0) return error_code(err);
     const char *path = colon ? colon + 1 : "", *slash = strrchr(local, '/');
@@ -87,7 +88,7 @@ static int write_anew(int dir_fd, const char *name, const dsec_call_file *file) 
 int call_save_file(const char *directory, const dsec_call_file *file, dsec_error *err) {
     if (directory_make_all(directory, 0777, (uid_t)-1, (gid_t)-1, err) < 0) return error_code(err);
     AUTO_FD int dir_fd = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    SCOPED char *names = allocate_text("%s", file->path);
+    AUTO_FREE char *names = allocate_text("%s", file->path);
     int status = dir_fd;
     for (char *rest = names; status >= 0 && rest;) {
         const char *name = strsep(&rest, "/");

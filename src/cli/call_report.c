@@ -32,7 +32,7 @@ static int report_compiler(const struct options *o, const dsec_call_result *resu
 }
 
 static bool save_files(const struct options *o, const dsec_call_result *result, const char *subject) {
-    SCOPED char *numbered = o->inputs.count > 1 ? allocate_text("%s/%zu", o->save, result->input + 1) : NULL;
+    AUTO_FREE char *numbered = o->inputs.count > 1 ? allocate_text("%s/%zu", o->save, result->input + 1) : NULL;
     if (result->run->file_count == 0) say("%sit left no file that --fetch names", subject);
     bool saved_all = true;
     for (size_t i = 0; i < result->run->file_count; i++) {
@@ -60,7 +60,7 @@ int call_report(const struct invocation *call, const dsec_call_results *results)
     for (size_t i = 0; i < results->count; i++) {
         const dsec_call_result *result = results->items[i];
         bool is_one_of_many = results->count > 1;
-        SCOPED char *subject =
+        AUTO_FREE char *subject =
             allocate_text("%s%s", is_one_of_many ? o->inputs.items[i] : "", is_one_of_many ? ": " : "");
         bool is_saved = !result->run || !o->save || save_files(o, result, subject);
         if (o->json && (!result->error || result->spoiled)) print_record(o, result);

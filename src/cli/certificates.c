@@ -78,7 +78,7 @@ int identity_certify_authority(struct identity *authority, dsec_error *err) {
 /* etcd shows its server's certificate as a client too, to its peers and to itself. */
 int identity_certify_host(struct identity *identity, const struct host_name *host, const struct identity *authority,
                           dsec_error *err) {
-    SCOPED char *name = allocate_text("%s:%s", host->is_address ? "IP" : "DNS", host->text);
+    AUTO_FREE char *name = allocate_text("%s:%s", host->is_address ? "IP" : "DNS", host->text);
     const struct extension extensions[] = {
         {NID_basic_constraints, "critical,CA:FALSE"},   {NID_key_usage, "critical,digitalSignature"},
         {NID_ext_key_usage, "serverAuth,clientAuth"},   {NID_subject_key_identifier, "hash"},

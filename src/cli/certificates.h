@@ -13,7 +13,7 @@ struct identity {
 };
 
 void identity_fini(struct identity *identity);
-#define SCOPED_IDENTITY __attribute__((cleanup(identity_fini)))
+#define AUTO_IDENTITY __attribute__((cleanup(identity_fini)))
 
 int identity_make_key(struct identity *identity, dsec_error *err);
 /* These two give a certificate to an identity that has a key. */

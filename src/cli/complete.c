@@ -35,12 +35,12 @@ static void offer_verbs(struct offers *offers, const struct verb *const *verbs, 
 }
 
 static void offer_flag(struct offers *offers, const struct flag *flag) {
-    SCOPED char *spelling = allocate_text("--%s", flag->name);
+    AUTO_FREE char *spelling = allocate_text("--%s", flag->name);
     offer(offers, spelling);
 }
 
 static void offer_flags(struct offers *offers, const struct verb *verb) {
-    for (size_t i = 0; i < LENGTH(verb->flags) && verb->flags[i]; i++)
+    for (size_t i = 0; i < COUNT_OF(verb->flags) && verb->flags[i]; i++)
         for (const struct flag *flag = verb->flags[i]; flag->name; flag++) offer_flag(offers, flag);
     offer_flag(offers, &project_flag);
     if (!verb->has_no_result) offer_flag(offers, &json_flag);
@@ -50,7 +50,7 @@ static void offer_flags(struct offers *offers, const struct verb *verb) {
 /* What the word after this one is, such as "IMAGE"; NULL if this one takes no value. */
 static const char *value_after(const struct verb *verb, const char *word) {
     if (strcmp(word, "--project") == 0) return project_flag.value_name;
-    for (size_t i = 0; i < LENGTH(verb->flags) && verb->flags[i]; i++)
+    for (size_t i = 0; i < COUNT_OF(verb->flags) && verb->flags[i]; i++)
         for (const struct flag *flag = verb->flags[i]; flag->name; flag++)
             if (word[1] == '-' ? strcmp(word + 2, flag->name) == 0 : word[1] && word[1] == flag->letter && !word[2])
                 return flag->value_name;
@@ -64,8 +64,8 @@ static bool is_kind(const char *kind, const char *name) {
 
 static void offer_names(struct offers *offers, const char *kind) {
     dsec_client *client = NULL;
-    SCOPED_RESULT dsec_sandboxes *sandboxes = NULL;
-    SCOPED_RESULT dsec_images *images = NULL;
+    AUTO_RESULT dsec_sandboxes *sandboxes = NULL;
+    AUTO_RESULT dsec_images *images = NULL;
     bool wants_image = is_kind(kind, "IMAGE");
     if (!wants_image && !is_kind(kind, "ID")) return;
     alarm(PATIENCE_S);
@@ -103,8 +103,8 @@ int complete(const struct verb *const *verbs, char *const *words) {
     size_t count = 0;
     while (words[count]) count++;
     struct offers offers = {count ? words[count - 1] : ""};
-    SCOPED char *group = allocate_text("%s%s", count > 1 ? words[0] : "", count > 1 ? " " : "");
-    SCOPED char *two_words = allocate_text("%s%s", group, count > 2 ? words[1] : "");
+    AUTO_FREE char *group = allocate_text("%s%s", count > 1 ? words[0] : "", count > 1 ? " " : "");
+    AUTO_FREE char *two_words = allocate_text("%s%s", group, count > 2 ? words[1] : "");
     const struct verb *verb = find(verbs, two_words);
     if (count <= 2) offer_verbs(&offers, verbs, group);
     if (verb)

@@ -22,7 +22,7 @@ void help_overview(FILE *to, const struct verb *const *verbs, const char *group)
 }
 
 static void print_flag(const struct flag *flag) {
-    SCOPED char *spelling = allocate_text("--%s %s", flag->name, flag->value_name ? flag->value_name : "");
+    AUTO_FREE char *spelling = allocate_text("--%s %s", flag->name, flag->value_name ? flag->value_name : "");
     printf("  %-4s%-26s  %s\n", flag->letter ? (char[]){'-', flag->letter, ',', '\0'} : "", spelling, flag->help);
 }
 
@@ -35,7 +35,7 @@ void help_verb(const struct verb *verb) {
             "\nExits with the command's status: 128+N for signal N, 124 for a timeout, 126 or 127 if it cannot start.\n"
             "125 means that dsec or the platform failed, and says nothing about the command.");
     puts("\nFlags:");
-    for (size_t i = 0; i < LENGTH(verb->flags) && verb->flags[i]; i++)
+    for (size_t i = 0; i < COUNT_OF(verb->flags) && verb->flags[i]; i++)
         for (const struct flag *flag = verb->flags[i]; flag->name; flag++) print_flag(flag);
     print_flag(&project_flag);
     if (!verb->has_no_result) print_flag(&json_flag);

@@ -51,7 +51,7 @@ static char *read_text(const char *path) {
 }
 
 bool file_has_word(const char *path, const char *word) {
-    SCOPED char *text = read_text(path);
+    AUTO_FREE char *text = read_text(path);
     for (char *rest = text, *found; (found = strsep(&rest, " \t\n"));)
         if (strcmp(found, word) == 0) return true;
     return false;
@@ -78,8 +78,8 @@ struct finding check_kernel(void) {
 
 static struct finding check_filesystem(const char *name, const char *remedy) {
     if (file_has_word("/proc/filesystems", name)) return ok("in the running kernel");
-    SCOPED char *path = allocate_text("/lib/modules/%s/modules.dep", kernel().release);
-    SCOPED char *modules = read_text(path), *module = allocate_text("/%s.ko", name);
+    AUTO_FREE char *path = allocate_text("/lib/modules/%s/modules.dep", kernel().release);
+    AUTO_FREE char *modules = read_text(path), *module = allocate_text("/%s.ko", name);
     if (strstr(modules, module)) return ok("a module, which loads on first use");
     return missing(remedy, "neither in the kernel nor among its modules");
 }
@@ -111,10 +111,10 @@ struct finding check_loop_devices(void) {
 
 /* Sandboxes use the host ids from 2^30 up to 2^31. */
 static bool has_ids_for_sandboxes(void) {
-    SCOPED char *map = read_text("/proc/self/uid_map");
+    AUTO_FREE char *map = read_text("/proc/self/uid_map");
     for (char *rest = map, *line; (line = strsep(&rest, "\n"));) {
         unsigned long long fields[3];
-        for (size_t i = 0; i < LENGTH(fields); i++) fields[i] = strtoull(line, &line, 10);
+        for (size_t i = 0; i < COUNT_OF(fields); i++) fields[i] = strtoull(line, &line, 10);
         if (fields[0] <= 1ULL << 30 && fields[0] + fields[2] >= 1ULL << 31) return true;
     }
     return false;
@@ -122,7 +122,7 @@ static bool has_ids_for_sandboxes(void) {
 
 struct finding check_user_namespaces(void) {
     if (access("/proc/self/ns/user", F_OK) < 0) return missing(OTHER_KERNEL "CONFIG_USER_NS", "not in this kernel");
-    SCOPED char *limit = read_text("/proc/sys/user/max_user_namespaces");
+    AUTO_FREE char *limit = read_text("/proc/sys/user/max_user_namespaces");
     long count = strtol(limit, NULL, 10);
     if (count <= 0) return missing("run `sysctl -w user.max_user_namespaces=65536`", "user.max_user_namespaces is 0");
     if (!has_ids_for_sandboxes())
@@ -149,8 +149,8 @@ struct finding check_cgroups(void) {
     if (!is_mounted_as(unified, CGROUP2_SUPER_MAGIC))
         return missing("boot with systemd.unified_cgroup_hierarchy=1",
                        "no cgroup v2 at " CGROUP_ROOT " or " CGROUP_ROOT "/unified");
-    for (size_t i = 0; i < LENGTH(controllers); i++) {
-        SCOPED char *hierarchy = allocate_text(CGROUP_ROOT "/%s", controllers[i]);
+    for (size_t i = 0; i < COUNT_OF(controllers); i++) {
+        AUTO_FREE char *hierarchy = allocate_text(CGROUP_ROOT "/%s", controllers[i]);
         if (is_pure ? file_has_word(CGROUP_ROOT "/cgroup.controllers", controllers[i])
                     : is_mounted_as(hierarchy, CGROUP_SUPER_MAGIC))
             continue;
@@ -175,7 +175,7 @@ struct finding check_descriptors(void) {
 /* Of the directory, or of the nearest one above it that exists. */
 static struct statfs filesystem_of(const char *directory) {
     struct statfs fs = {0};
-    SCOPED char *path = allocate_text("%s", directory);
+    AUTO_FREE char *path = allocate_text("%s", directory);
     for (char *at = path; statfs(at, &fs) < 0 && strcmp(at, ".") != 0 && strcmp(at, "/") != 0;) at = dirname(at);
     return fs;
 }
@@ -202,7 +202,7 @@ struct finding check_state_filesystem(const char *state_dir) {
     };
     struct statfs fs = filesystem_of(state_dir);
     if (fs.f_flags & ST_RDONLY) return missing(OTHER_FILESYSTEM, "%s is on a read-only filesystem", state_dir);
-    for (size_t i = 0; i < LENGTH(known); i++)
+    for (size_t i = 0; i < COUNT_OF(known); i++)
         if ((unsigned long)fs.f_type == known[i].type)
             return finding_new(known[i].verdict, OTHER_FILESYSTEM, "%s is on %s%s", state_dir, known[i].name,
                                known[i].remark);

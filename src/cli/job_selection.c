@@ -12,14 +12,14 @@ char *job_name_of(const char *claim) {
 int job_selection_run(const struct invocation *call, job_action act, const char *if_unreachable) {
     if (call->operands.items || call->options.labels.items)
         return verb_misused(call, "%s takes ids, --label or --job, but only one of them", call->verb->name);
-    SCOPED char *name = job_name_of(call->options.job);
+    AUTO_FREE char *name = job_name_of(call->options.job);
     dsec_list_opts which = DSEC_LIST_OPTS_INIT;
     which.flags = DSEC_LIST_PARTIAL;
     which.job = name;
     dsec_job_opts opts = DSEC_JOB_OPTS_INIT;
     opts.flags = DSEC_JOB_PARTIAL;
-    SCOPED_RESULT dsec_sandboxes *members = NULL;
-    SCOPED_RESULT dsec_job *job = NULL;
+    AUTO_RESULT dsec_sandboxes *members = NULL;
+    AUTO_RESULT dsec_job *job = NULL;
     dsec_error err;
     if (dsec_sandbox_list(&members, call->client, &which, &err) < 0 || act(&job, call->client, name, &opts, &err) < 0)
         return verb_failed(call, &err);

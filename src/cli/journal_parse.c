@@ -110,7 +110,7 @@ static void parse_files(struct parser *p, dsec_entry *entry, const json_t *array
         const json_t *record = json_array_get(array, i);
         files[i] =
             (dsec_entry_file){get_text(p, record, "path"),
-                              (dsec_file_type)get_choice(p, record, "type", file_type_names, LENGTH(file_type_names)),
+                              (dsec_file_type)get_choice(p, record, "type", file_type_names, COUNT_OF(file_type_names)),
                               get_small(p, record, "mode"),
                               get_small(p, record, "uid"),
                               get_small(p, record, "gid"),
@@ -124,12 +124,12 @@ static void parse_files(struct parser *p, dsec_entry *entry, const json_t *array
 
 static const dsec_exec *parse_result(struct parser *p, const json_t *record) {
     const char *causes[DSEC_EXEC_DISK_FULL + 1], *blames[DSEC_BLAME_CALLER + 1];
-    for (size_t i = 0; i < LENGTH(causes); i++) causes[i] = dsec_exec_cause_name((dsec_exec_cause)i);
-    for (size_t i = 0; i < LENGTH(blames); i++) blames[i] = dsec_blame_name((dsec_blame)i);
+    for (size_t i = 0; i < COUNT_OF(causes); i++) causes[i] = dsec_exec_cause_name((dsec_exec_cause)i);
+    for (size_t i = 0; i < COUNT_OF(blames); i++) blames[i] = dsec_blame_name((dsec_blame)i);
     dsec_exec *exec = block(p, sizeof *exec);
     *exec = (dsec_exec){.id = get_number(p, record, "exec_id"),
-                        .cause = (dsec_exec_cause)get_choice(p, record, "cause", causes, LENGTH(causes)),
-                        .blame = (dsec_blame)get_choice(p, record, "blame", blames, LENGTH(blames)),
+                        .cause = (dsec_exec_cause)get_choice(p, record, "cause", causes, COUNT_OF(causes)),
+                        .blame = (dsec_blame)get_choice(p, record, "blame", blames, COUNT_OF(blames)),
                         .exit_code = (int)get_small(p, record, "exit_code"),
                         .signal = (int)get_small(p, record, "signal"),
                         .detail = get_text(p, record, "detail"),
@@ -160,7 +160,7 @@ static const dsec_entry *parse_entry(struct parser *p, const json_t *record) {
     dsec_entry *entry = block(p, sizeof *entry);
     *entry = (dsec_entry){
         .number = get_number(p, record, "number"),
-        .kind = (dsec_entry_kind)get_choice(p, record, "kind", entry_kind_names, LENGTH(entry_kind_names)),
+        .kind = (dsec_entry_kind)get_choice(p, record, "kind", entry_kind_names, COUNT_OF(entry_kind_names)),
         .at_unix_ms = (int64_t)get_number(p, record, "at_unix_ms"),
         .key = get_text(p, record, "key"),
         .argv = get_list(p, record, "argv"),
@@ -213,7 +213,7 @@ static void parse_header(struct parser *p, const json_t *header) {
         .devices = get_list(p, record, "devices"),
         .disk_bytes = get_number(p, record, "disk_bytes"),
         .data_disk_bytes = get_number(p, record, "data_disk_bytes"),
-        .firmware = (dsec_firmware)get_choice(p, record, "firmware", firmwares, LENGTH(firmwares)),
+        .firmware = (dsec_firmware)get_choice(p, record, "firmware", firmwares, COUNT_OF(firmwares)),
         .qos = strcmp(get_text(p, record, "qos"), "latency") == 0 ? DSEC_QOS_LATENCY : DSEC_QOS_BEST_EFFORT,
         .allow = get_list(p, record, "allow"),
         .deny = get_list(p, record, "deny"),
@@ -250,7 +250,7 @@ static void parse_line(struct parser *p, const char *line, size_t size) {
 int journal_parse(struct parsed_journal *out, FILE *file, dsec_error *err) {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
     struct parser p = {out};
-    SCOPED char *line = NULL;
+    AUTO_FREE char *line = NULL;
     size_t room = 0, number = 0;
     for (ssize_t size; (size = getline(&line, &room, file)) >= 0;) {
         size_t skipped = number++ == 0 && strncmp(line, byte_order_mark, 3) == 0 ? 3 : 0;

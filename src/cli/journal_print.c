@@ -15,7 +15,7 @@ static json_t *exact_bytes(dsec_bytes bytes) {
     json_t *text = json_stringn(bytes.data, bytes.size);
     if (text) return text;
     enum { PIECE_BYTES = 3 << 20 };
-    SCOPED char *encoded = allocate((bytes.size + 2) / 3 * 4 + 1);
+    AUTO_FREE char *encoded = allocate((bytes.size + 2) / 3 * 4 + 1);
     for (size_t at = 0; at < bytes.size; at += PIECE_BYTES)
         EVP_EncodeBlock((unsigned char *)encoded + at / 3 * 4, (const unsigned char *)bytes.data + at,
                         (int)MIN(bytes.size - at, PIECE_BYTES));

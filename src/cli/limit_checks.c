@@ -18,7 +18,7 @@
 #define STANDARD_KERNEL "boot your distribution's standard kernel; until then, sandboxes can have only loopback"
 
 struct finding check_disk_limit(const char *state_dir) {
-    SCOPED char *path = allocate_text("%s", state_dir);
+    AUTO_FREE char *path = allocate_text("%s", state_dir);
     int fd;
     for (char *at = path; (fd = open(at, O_PATH | O_CLOEXEC)) < 0 && strcmp(at, ".") != 0 && strcmp(at, "/") != 0;)
         at = dirname(at);
@@ -39,7 +39,7 @@ static void add_name(char *list, size_t size, const char *prefix, const char *na
 
 /* Its first number. False for a setting that this kernel, or this network namespace, lacks. */
 static bool read_setting(uint64_t *out, const char *name) {
-    SCOPED char *path = allocate_text("/proc/sys/%s", name);
+    AUTO_FREE char *path = allocate_text("/proc/sys/%s", name);
     for (char *dot; (dot = strchr(path, '.'));) *dot = '/';
     char text[32];
     FILE *file = fopen(path, "re");
@@ -66,7 +66,7 @@ struct finding check_shared_limits(void) {
                     {"kernel.pid_max", 1 << 22},
                     {"net.netfilter.nf_conntrack_max", 1 << 20}};
     char low[400] = "";
-    for (size_t i = 0; i < LENGTH(settings); i++) {
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
         uint64_t value;
         if (read_setting(&value, settings[i].name) && (settings[i].least ? value < settings[i].least : value != 0))
             add_name(low, sizeof low, "", settings[i].name);
@@ -80,7 +80,7 @@ struct finding check_shared_limits(void) {
 static gzFile open_kernel_config(void) {
     struct utsname kernel = {0};
     uname(&kernel);
-    SCOPED char *path = allocate_text("/boot/config-%s", kernel.release);
+    AUTO_FREE char *path = allocate_text("/boot/config-%s", kernel.release);
     gzFile file = gzopen("/proc/config.gz", "re");
     return file ? file : gzopen(path, "re");
 }
@@ -109,7 +109,7 @@ struct finding check_nftables(void) {
                                           "NFT_MASQ",      "NFT_LIMIT",    "NFT_REJECT_IPV4",
                                           "NFT_CONNLIMIT", "NFT_LOG",      "NETFILTER_NETLINK_LOG",
                                           "NF_CT_NETLINK", "NFT_FIB_IPV4", "IP_MULTIPLE_TABLES"};
-    return check_options(options, LENGTH(options));
+    return check_options(options, COUNT_OF(options));
 }
 
 struct finding check_veth(void) {

@@ -186,7 +186,7 @@ int load_run(struct load_result *out, dsec_client *client, const struct load_pla
     random_hex(label + strlen(label), 16);
     size_t label_count = 0;
     while (given->create.labels && given->create.labels[label_count]) label_count++;
-    SCOPED const char **labels = allocate((label_count + 2) * sizeof *labels);
+    AUTO_FREE const char **labels = allocate((label_count + 2) * sizeof *labels);
     for (size_t i = 0; i < label_count; i++) labels[i] = given->create.labels[i];
     labels[label_count] = label;
     labels[label_count + 1] = NULL;
@@ -194,7 +194,8 @@ int load_run(struct load_result *out, dsec_client *client, const struct load_pla
     plan.create.labels = labels;
 
     *out = (struct load_result){0};
-    SCOPED struct rollout *rollouts = memset(allocate(plan.count * sizeof *rollouts), 0, plan.count * sizeof *rollouts);
+    AUTO_FREE struct rollout *rollouts =
+        memset(allocate(plan.count * sizeof *rollouts), 0, plan.count * sizeof *rollouts);
     struct load load = {client, &plan, out, .rollouts = rollouts, .step_ns = FIRST_GUESS_NS, .seed = {1}};
     int code = dsec_queue_new(&load.queue, client, err);
     for (; code >= 0 && load.phase < PHASE_COUNT; load.phase++) code = run_phase(&load, err);

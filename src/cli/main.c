@@ -91,7 +91,7 @@ static int dispatch(const char *name, struct options given, char *const *words) 
 static const char *group_of(char *const *word) {
     static const char *const groups[] = {"image ", "job ", "project ", "token ", "cluster ", "nodes ", "stored "};
     if (strcmp(*word, nodes_verb.name) == 0 && (!word[1] || *word[1] == '-')) return NULL;
-    for (size_t i = 0; i < LENGTH(groups); i++)
+    for (size_t i = 0; i < COUNT_OF(groups); i++)
         if (strlen(*word) + 1 == strlen(groups[i]) && text_starts_with(groups[i], *word)) return groups[i];
     return NULL;
 }
@@ -132,7 +132,7 @@ int main(int argc, char **argv) {
         } else if (!*group && group_of(word)) {
             group = group_of(word);
         } else {
-            SCOPED char *name = allocate_text("%s%s", group, *word);
+            AUTO_FREE char *name = allocate_text("%s%s", group, *word);
             return dispatch(name, given, word + 1);
         }
     }

@@ -65,7 +65,7 @@ int outcome_report(const struct invocation *call, const dsec_exec *exec) {
 }
 
 int outcome_of_run(const struct invocation *call, struct relay *r, const dsec_sandbox *sandbox) {
-    SCOPED_RESULT dsec_event *done = r->done;
+    AUTO_RESULT dsec_event *done = r->done;
     return done ? report(call, done->exec, sandbox) : relay_check(r, call);
 }
 

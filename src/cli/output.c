@@ -16,8 +16,8 @@ static void write_line(FILE *to, const char *prefix, const char *format, va_list
     struct text_builder b;
     text_builder_begin(&b);
     vfprintf(b.stream, format, args);
-    SCOPED char *raw = text_builder_end(&b);
-    SCOPED char *line = unicode_escape(raw, b.size);
+    AUTO_FREE char *raw = text_builder_end(&b);
+    AUTO_FREE char *line = unicode_escape(raw, b.size);
     progress_clear();
     fprintf(to, "%s%s%s\n", prefix, *prefix ? ": " : "", line);
 }
@@ -68,7 +68,7 @@ void result_free(void *pointer) {
 
 json_t *json_of_bytes(dsec_bytes bytes) {
     size_t size;
-    SCOPED char *text = unicode_repair(&size, bytes.data, bytes.size);
+    AUTO_FREE char *text = unicode_repair(&size, bytes.data, bytes.size);
     return json_stringn_nocheck(text, size);
 }
 

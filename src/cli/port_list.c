@@ -27,7 +27,7 @@ static bool parse_range(struct range *out, char *text) {
 }
 
 const char *port_list_add(struct port_list *list, const char *text) {
-    SCOPED char *copy = allocate_text("%s", text);
+    AUTO_FREE char *copy = allocate_text("%s", text);
     const char *protocol = cut_end(copy, '/');
     bool udp = protocol && strcasecmp(protocol, "udp") == 0;
     if (protocol && !udp && strcasecmp(protocol, "tcp") != 0) return "has a protocol that is neither tcp nor udp";

@@ -21,4 +21,4 @@ struct port_list {
  * end of a sentence about it; the list is then unchanged. */
 const char *port_list_add(struct port_list *list, const char *text);
 void port_list_fini(struct port_list *list);
-#define SCOPED_PORTS __attribute__((cleanup(port_list_fini)))
+#define AUTO_PORTS __attribute__((cleanup(port_list_fini)))

@@ -28,14 +28,14 @@ void progress_show(const char *label, uint64_t done, uint64_t total, const char 
     if (!can_draw()) return;
     uint32_t rows, columns = USUAL_COLUMNS;
     terminal_size(&rows, &columns);
-    SCOPED char *line = progress_text(columns, label, done, total, amounts);
+    AUTO_FREE char *line = progress_text(columns, label, done, total, amounts);
     fprintf(stderr, "\r%s" ERASE_REST, line);
     is_shown = true;
 }
 
 void progress_show_step(void *subject, const dsec_progress *p) {
-    SCOPED char *label = subject ? allocate_text("%s: %s", p->step, (char *)subject) : NULL;
-    SCOPED char *amounts =
+    AUTO_FREE char *label = subject ? allocate_text("%s: %s", p->step, (char *)subject) : NULL;
+    AUTO_FREE char *amounts =
         allocate_text("%s%s%s", p->done_bytes || p->total_bytes ? format_size(p->done_bytes).text : "",
                       p->total_bytes ? " of " : "", p->total_bytes ? format_size(p->total_bytes).text : "");
     progress_show(label ? label : p->step, p->done_bytes, p->total_bytes, amounts);
@@ -49,7 +49,7 @@ void progress_clear(void) {
 /* Those of the image and its layers that the node would pull, with commas between them. */
 static char *references_of(const struct invocation *call) {
     const struct string_list *layers = &call->options.layers;
-    SCOPED const char **found = allocate((layers->count + 2) * sizeof *found);
+    AUTO_FREE const char **found = allocate((layers->count + 2) * sizeof *found);
     size_t count = 0;
     for (size_t i = 0; i <= layers->count; i++) {
         const char *name = i == 0 ? call->operands.items[0] : layers->items[i - 1];
@@ -60,11 +60,11 @@ static char *references_of(const struct invocation *call) {
 }
 
 int progress_patience_ms(const struct invocation *call) {
-    SCOPED char *references = references_of(call);
+    AUTO_FREE char *references = references_of(call);
     return *references && isatty(STDERR_FILENO) ? PATIENCE_MS : -1;
 }
 
 void progress_explain_wait(const struct invocation *call) {
-    SCOPED char *references = references_of(call);
+    AUTO_FREE char *references = references_of(call);
     say("waiting for %s: what the store lacks is pulled first, which can take minutes", references);
 }

@@ -26,8 +26,8 @@ static char *bar(uint64_t done, uint64_t total) {
 char *progress_text(size_t columns, const char *label, uint64_t done, uint64_t total, const char *amounts) {
     /* Writing in the last column would make some terminals wrap. */
     size_t room = columns > 0 ? columns - 1 : 0;
-    SCOPED char *drawn = bar(done, total), *shown = unicode_escape(label, strlen(label));
-    SCOPED char *tail = allocate_text("%s%s%s", drawn, *amounts ? " " : "", amounts);
+    AUTO_FREE char *drawn = bar(done, total), *shown = unicode_escape(label, strlen(label));
+    AUTO_FREE char *tail = allocate_text("%s%s%s", drawn, *amounts ? " " : "", amounts);
     cut(shown, room > strlen(tail) ? room - strlen(tail) : 0);
     char *line = allocate_text("%s%s", shown, tail);
     cut(line, room);

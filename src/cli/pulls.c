@@ -68,7 +68,7 @@ static bool fill_slot(struct run *r, struct slot *slot) {
 
 static void show_count(const struct pulls *pulls) {
     size_t done = pulls->succeeded + pulls->failed;
-    SCOPED char *amounts = allocate_text("%zu of %zu, %zu failed", done, pulls->list->count, pulls->failed);
+    AUTO_FREE char *amounts = allocate_text("%zu of %zu, %zu failed", done, pulls->list->count, pulls->failed);
     progress_show("pull", done, pulls->list->count, amounts);
 }
 
@@ -78,7 +78,7 @@ static int follow(struct run *r, dsec_error *err) {
         for (size_t i = 0; i < r->pulls->jobs; i++) has_work |= fill_slot(r, &r->slots[i]);
         if (!has_work) return 0;
         if (r->pulls->shows_count) show_count(r->pulls);
-        SCOPED_RESULT dsec_event *event = NULL;
+        AUTO_RESULT dsec_event *event = NULL;
         int code = dsec_queue_next(&event, r->queue, RETRY_GAP_MS, err);
         if (code < 0) return code;
         if (!event) continue;
@@ -90,7 +90,7 @@ static int follow(struct run *r, dsec_error *err) {
 }
 
 int pulls_run(struct pulls *pulls, dsec_client *client, dsec_error *err) {
-    SCOPED struct slot *slots = memset(allocate(pulls->jobs * sizeof *slots), 0, pulls->jobs * sizeof *slots);
+    AUTO_FREE struct slot *slots = memset(allocate(pulls->jobs * sizeof *slots), 0, pulls->jobs * sizeof *slots);
     struct run r = {.pulls = pulls, .slots = slots};
     int code = dsec_queue_new(&r.queue, client, err);
     if (code == 0) code = follow(&r, err);

@@ -1,7 +1,7 @@
 #include "cli/records.h"
 
 #include "base/error.h"
-#include "cli/allocate.h"
+#include "base/memory.h"
 #include "cli/output.h"
 #include "cli/port_list.h"
 #include "cli/status.h"
@@ -25,7 +25,7 @@ json_t *labels_record(const char *const *labels) {
     json_t *record = json_object();
     for (; *labels; labels++) {
         size_t length = strcspn(*labels, "="), size;
-        SCOPED char *key = unicode_repair(&size, *labels, length);
+        AUTO_FREE char *key = unicode_repair(&size, *labels, length);
         put_text(record, key, *labels + length + ((*labels)[length] == '='));
     }
     return record;

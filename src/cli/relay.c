@@ -124,7 +124,7 @@ static void handle_event(struct relay *r, dsec_event *take_event) {
         r->done = take_event;
         return;
     }
-    SCOPED_RESULT dsec_event *event = take_event;
+    AUTO_RESULT dsec_event *event = take_event;
     if (event->type == DSEC_EVENT_DONE) r->failure = *event->error;
     if (event->type == DSEC_EVENT_STARTED) r->has_started = true;
     if (event->type == DSEC_EVENT_STARTED && event->exec) r->exec_id = event->exec->id;
@@ -142,7 +142,7 @@ static int patience_ms(const struct relay *r) {
 /* One event at a time, so that a flood of output starves neither stdin nor signals. */
 static void step(struct relay *r, int queue_fd) {
     struct pollfd fds[] = {{queue_fd, POLLIN}, {r->sends_stdin && !r->stdin_waits ? STDIN_FILENO : -1, POLLIN}};
-    int ready = signals_poll(fds, LENGTH(fds), patience_ms(r));
+    int ready = signals_poll(fds, COUNT_OF(fds), patience_ms(r));
     if (ready < 0 && errno != EINTR) fail(r, "wait");
     if (ready == 0 && r->lingers) end_input(r);
     if (fds[1].revents) read_input(r);

@@ -1,6 +1,6 @@
 #include "cli/shell_syntax.h"
 
-#include "cli/allocate.h"
+#include "base/memory.h"
 
 #include <string.h>
 
@@ -71,7 +71,7 @@ static size_t scan_word_part(struct shell_syntax *s, const char *at) {
                  {"\"", DOUBLE_QUOTES, false}};
     s->in_word = true;
     if (at[0] == '\\' || starts(at, "$$")) return at[1] ? 2 : 1;
-    for (size_t i = 0; i < LENGTH(parts); i++) {
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
         if (!starts(at, parts[i].opener) || (innermost(s) == DOUBLE_QUOTES && !parts[i].in_double_quotes)) continue;
         push(s, parts[i].construct);
         if (parts[i].construct == ARITHMETIC) push(s, ARITHMETIC); /* one for each parenthesis */
@@ -167,7 +167,7 @@ static size_t scan_word_start(struct shell_syntax *s, const char *at) {
     s->needs_command = s->names_function;
     s->names_function = may_be_keyword && is_word(at, "function");
     if (inside == TEST && is_word(at, "]]")) s->depth--;
-    for (size_t i = 0; may_be_keyword && i < LENGTH(keywords); i++) {
+    for (size_t i = 0; may_be_keyword && i < COUNT_OF(keywords); i++) {
         if (!is_word(at, keywords[i].word)) continue;
         if (keywords[i].opens != TOP) push(s, keywords[i].opens);
         if (keywords[i].closes != TOP && keywords[i].closes == inside) s->depth--;

@@ -1,6 +1,6 @@
 #include "cli/signals.h"
 
-#include "cli/allocate.h"
+#include "base/memory.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -17,7 +17,7 @@ static void on_signal(int number) {
 
 void signals_catch(void) {
     sigemptyset(&caught);
-    for (size_t i = 0; i < LENGTH(wanted); i++) {
+    for (size_t i = 0; i < COUNT_OF(wanted); i++) {
         struct sigaction before;
         sigaction(wanted[i], NULL, &before);
         if (before.sa_handler == SIG_IGN && (wanted[i] == SIGHUP || wanted[i] == SIGQUIT)) continue;
@@ -29,7 +29,7 @@ void signals_catch(void) {
 }
 
 int signals_take(void) {
-    for (size_t i = 0; i < LENGTH(wanted); i++) {
+    for (size_t i = 0; i < COUNT_OF(wanted); i++) {
         if (!arrived[wanted[i]]) continue;
         arrived[wanted[i]] = false;
         return wanted[i];
@@ -38,7 +38,7 @@ int signals_take(void) {
 }
 
 static bool any_arrived(void) {
-    for (size_t i = 0; i < LENGTH(wanted); i++)
+    for (size_t i = 0; i < COUNT_OF(wanted); i++)
         if (arrived[wanted[i]]) return true;
     return false;
 }
@@ -66,7 +66,7 @@ ssize_t signals_write(int fd, const void *data, size_t size) {
 void signals_release(void) {
     /* The handler absorbs those that are pending: they were meant for a command that is over. */
     pthread_sigmask(SIG_UNBLOCK, &caught, NULL);
-    for (size_t i = 0; i < LENGTH(wanted); i++)
+    for (size_t i = 0; i < COUNT_OF(wanted); i++)
         if (sigismember(&caught, wanted[i])) signal(wanted[i], SIG_DFL);
 }
 

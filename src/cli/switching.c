@@ -39,7 +39,7 @@ static int act(struct round *r, dsec_queue *queue, dsec_error *err) {
             if (r->how->start(NULL, queue, target, target->id, err) == 0) continue;
             note_outcome(r, target, err);
         } else {
-            SCOPED_RESULT dsec_event *event = NULL;
+            AUTO_RESULT dsec_event *event = NULL;
             if (dsec_queue_next(&event, queue, -1, err) < 0) return err->code;
             if (!event || event->type != DSEC_EVENT_DONE) continue;
             note_outcome(r, event->context, event->error);
@@ -68,11 +68,11 @@ int switching_run(const struct invocation *call, const struct switching *how) {
     opts.labels = call->options.labels.items;
     if (!ids->items == !opts.labels)
         return verb_misused(call, "%s needs either ids, --label or --job", call->verb->name);
-    SCOPED_RESULT dsec_sandboxes *found = NULL;
+    AUTO_RESULT dsec_sandboxes *found = NULL;
     dsec_error err;
     if (opts.labels && dsec_sandbox_list(&found, call->client, &opts, &err) < 0) return verb_failed(call, &err);
 
-    SCOPED struct target *targets = allocate(((found ? found->count : 0) + ids->count + 1) * sizeof *targets);
+    AUTO_FREE struct target *targets = allocate(((found ? found->count : 0) + ids->count + 1) * sizeof *targets);
     struct round r = {how, targets, .by_label = found};
     for (size_t i = 0; found && i < found->count; i++)
         if (how->concerns(found->items[i])) targets[r.count++] = (struct target){found->items[i]->id};

@@ -119,4 +119,4 @@ int verb_failed(const struct invocation *call, const dsec_error *err);
 int verb_misused(const struct invocation *call, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 void result_free(void *pointer);
-#define SCOPED_RESULT __attribute__((cleanup(result_free)))
+#define AUTO_RESULT __attribute__((cleanup(result_free)))

@@ -38,7 +38,7 @@ static char *find_kernel(const char *pattern, const char *oldest) {
 }
 
 struct finding check_guest_kernel(void) {
-    SCOPED char *path = find_kernel(KERNEL_FETCHED_DIR KERNEL_PREFIX "*", "");
+    AUTO_FREE char *path = find_kernel(KERNEL_FETCHED_DIR KERNEL_PREFIX "*", "");
     if (!path) path = find_kernel(KERNEL_PREFIX "*-cloud-*", KERNEL_PREFIX KERNEL_OLDEST_DEFAULT);
     return check_found(path, "run deploy/fetch-kernel", "not found, so no microVMs without dsecd --vm-kernel");
 }

@@ -37,7 +37,7 @@ static int run_exec(const struct invocation *call) {
         find_running(&c, call->client, call->operands.items[0], &r.failure) < 0)
         return daemon_failed(call, &r.failure);
     if (o->detach) {
-        SCOPED_RESULT dsec_exec *exec = NULL;
+        AUTO_RESULT dsec_exec *exec = NULL;
         if (dsec_exec_run(&exec, call->client, c.id, call->operands.items + 1, &opts, &r.failure) < 0)
             return daemon_failed(call, &r.failure);
         return exec->cause ? outcome_report(call, exec) : 0;
@@ -102,7 +102,7 @@ const struct verb docker_logs = {"logs",
 
 static int wait_one(const struct invocation *call, const char *reference, dsec_error *err) {
     struct container c;
-    SCOPED_RESULT dsec_exec *exec = NULL;
+    AUTO_RESULT dsec_exec *exec = NULL;
     if (find_container(&c, call->client, reference, err) < 0 ||
         (c.state != CONTAINER_CREATED && dsec_exec_attach(&exec, call->client, c.id, CONTAINER_EXEC_ID, NULL, err) < 0))
         return error_code(err);

@@ -77,7 +77,7 @@ int format_print(const char *format, const json_t *value, dsec_error *err) {
             fputc(*at++, line.stream);
         }
     }
-    SCOPED char *text = text_builder_end(&line);
+    AUTO_FREE char *text = text_builder_end(&line);
     if (is_sound) puts(text);
     return is_sound ? 0
                     : error_set(err, -ENOTSUP, "the template \"%.200s\" names no field, or is not supported", format);

@@ -44,7 +44,7 @@ int pull_image(dsec_image **out, const struct invocation *call, const char *refe
 }
 
 static int run_pull(const struct invocation *call) {
-    SCOPED_RESULT dsec_image *image = NULL;
+    AUTO_RESULT dsec_image *image = NULL;
     dsec_error err;
     if (pull_image(&image, call, call->operands.items[0], &err) < 0) return daemon_failed(call, &err);
     const char *name = image_full_name(&docker_pool, image->name), *digest = strrchr(image->source, '@');
@@ -66,7 +66,7 @@ const struct verb docker_pull = {"pull", "REFERENCE",  "Pull an image",       NU
 static int run_images(const struct invocation *call) {
     const struct options *o = &call->options;
     const char *wanted = call->operands.count ? call->operands.items[0] : NULL;
-    SCOPED_RESULT dsec_images *images = NULL;
+    AUTO_RESULT dsec_images *images = NULL;
     struct table table = {0};
     dsec_error err;
     if (dsec_image_list(&images, call->client, &err) < 0) return daemon_failed(call, &err);
@@ -105,7 +105,7 @@ const struct verb docker_images = {"images",       "[REPOSITORY[:TAG]]",  "List 
                                    {images_flags}, .has_no_result = true, .run = run_images};
 
 static int remove_one(const struct invocation *call, const char *reference, dsec_error *err) {
-    SCOPED_RESULT dsec_image *image = NULL;
+    AUTO_RESULT dsec_image *image = NULL;
     int code = find_image(&image, call->client, reference, err);
     if (code == -ENOENT && call->options.force) return 0;
     if (code < 0 || dsec_image_remove(call->client, image->name, err) < 0) return error_code(err);
@@ -126,7 +126,7 @@ const struct verb docker_rmi = {"rmi",      "IMAGE...",  "Remove images",       
                                 ANY_NUMBER, {rmi_flags}, .has_no_result = true, .run = run_rmi};
 
 static int run_tag(const struct invocation *call) {
-    SCOPED_RESULT dsec_image *image = NULL;
+    AUTO_RESULT dsec_image *image = NULL;
     dsec_error err;
     if (find_image(&image, call->client, call->operands.items[0], &err) < 0 ||
         dsec_image_tag(NULL, call->client, image->name, stored_name(call->client, call->operands.items[1]), &err) < 0)
@@ -139,7 +139,7 @@ const struct verb docker_tag = {
 
 static int run_build(const struct invocation *call) {
     const struct options *o = &call->options;
-    SCOPED_RESULT dsec_image *image = NULL;
+    AUTO_RESULT dsec_image *image = NULL;
     dsec_error err;
     bool has_network;
     char unnamed[] = "unnamed:000000000000";

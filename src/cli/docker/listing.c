@@ -34,7 +34,7 @@ static int passes(const struct container *c, const char *key, const char *value)
 static bool is_selected(const struct container *c, const struct options *o) {
     static const char *const keys[] = {"name", "id", "status", "ancestor", "label"};
     bool is_shown = o->all || container_check_running(c, NULL) == 0;
-    for (size_t k = 0; k < LENGTH(keys); k++) {
+    for (size_t k = 0; k < COUNT_OF(keys); k++) {
         size_t given = 0, passed = 0, length = strlen(keys[k]);
         for (const char **filter = o->filters.items; filter && *filter; filter++)
             if (text_starts_with(*filter, keys[k]) && (*filter)[length] == '=')
@@ -109,7 +109,7 @@ const struct verb docker_port = {
 static int inspect_one(json_t **out, const struct invocation *call, const char *reference, dsec_error *err) {
     const char *type = call->options.type;
     struct container c;
-    SCOPED_RESULT dsec_image *image = NULL;
+    AUTO_RESULT dsec_image *image = NULL;
     int code = type && strcmp(type, "image") == 0 ? -ESRCH : find_container(&c, call->client, reference, err);
     if (code == 0) *out = container_inspect(&docker_pool, &c);
     if (code != -ESRCH || (type && strcmp(type, "container") == 0)) return code;

@@ -39,7 +39,7 @@ static int describe(struct container *c, dsec_client *client, const dsec_sandbox
         c->ports[c->port_count++] = (struct container_port){p->port, p->node_port, kept(p->node_address), p->udp};
     if (!container_read_labels(c, &docker_pool, strings_of(sandbox->labels))) return 0;
     if (sandbox->state == DSEC_STATE_PAUSED) return c->state = CONTAINER_PAUSED, 1;
-    SCOPED_RESULT dsec_execs *execs = NULL;
+    AUTO_RESULT dsec_execs *execs = NULL;
     int code = dsec_exec_list(&execs, client, c->id, err);
     if (code == -ESRCH || code == -ESHUTDOWN) return 0;
     /* One that is starting has no command yet. One that runs is only too busy to say. */
@@ -59,7 +59,7 @@ static int describe(struct container *c, dsec_client *client, const dsec_sandbox
 
 static int list(struct container **out, size_t *count, dsec_client *client, struct strings labels,
                 const char *id_prefix, dsec_error *err) {
-    SCOPED_RESULT dsec_sandboxes *sandboxes = NULL;
+    AUTO_RESULT dsec_sandboxes *sandboxes = NULL;
     dsec_list_opts opts = DSEC_LIST_OPTS_INIT;
     opts.labels = list_of(labels);
     if (dsec_sandbox_list(&sandboxes, client, &opts, err) < 0) return error_code(err);
@@ -89,7 +89,7 @@ static const char *without_slash(const char *name) {
 }
 
 int find_container(struct container *out, dsec_client *client, const char *reference, dsec_error *err) {
-    SCOPED_RESULT dsec_sandbox *sandbox = NULL;
+    AUTO_RESULT dsec_sandbox *sandbox = NULL;
     bool may_be_id = container_looks_like_id(reference);
     int code = may_be_id && strlen(reference) == CONTAINER_ID_LENGTH
                    ? dsec_sandbox_inspect(&sandbox, client, reference, err)
@@ -110,7 +110,7 @@ int find_container(struct container *out, dsec_client *client, const char *refer
 
 /* For a reference that no live container has: fails if the last one that had it ended by the platform's doing. */
 static int check_not_lost(dsec_client *client, const char *reference, dsec_error *err) {
-    SCOPED_RESULT dsec_sandboxes *all = NULL;
+    AUTO_RESULT dsec_sandboxes *all = NULL;
     dsec_list_opts opts = DSEC_LIST_OPTS_INIT;
     opts.flags = DSEC_LIST_ENDED;
     opts.labels = list_of(STRINGS(CONTAINER_MARK));
@@ -142,7 +142,7 @@ int find_image(dsec_image **out, dsec_client *client, const char *reference, dse
         code = dsec_image_inspect(out, client, other.text, err);
     if (code != -ENOENT) return code;
     const char *digits = reference + (text_starts_with(reference, "sha256:") ? strlen("sha256:") : 0);
-    SCOPED_RESULT dsec_images *images = NULL;
+    AUTO_RESULT dsec_images *images = NULL;
     if (strlen(digits) >= 12 && !digits[strspn(digits, "0123456789abcdef")] &&
         dsec_image_list(&images, client, err) < 0)
         return error_code(err);

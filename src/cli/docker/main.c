@@ -31,7 +31,7 @@ static const char *verb_named(char ***words, struct options *given) {
     if ((strcmp(group, "container") != 0 && strcmp(group, "image") != 0) || !**words) return group;
     const char *name = *(*words)++;
     if (strcmp(name, "inspect") == 0) given->type = group;
-    for (size_t i = 0; i < LENGTH(renamed); i++)
+    for (size_t i = 0; i < COUNT_OF(renamed); i++)
         if (strcmp(renamed[i][0], group) == 0 && strcmp(renamed[i][1], name) == 0) return renamed[i][2];
     return name;
 }

@@ -11,7 +11,7 @@
 static int read_variables(struct strings *out, const char *path, dsec_error *err) {
     FILE *file = fopen(path, "re");
     if (!file) return error_errno(err, "open %s", path);
-    SCOPED char *line = NULL;
+    AUTO_FREE char *line = NULL;
     for (size_t room = 0; getline(&line, &room, file) > 0;) {
         char *start = line + text_mark_length(line, SIZE_MAX);
         start += strspn(start, " \t");
@@ -28,7 +28,8 @@ int gather_variables(const char *const **out, const struct options *o, dsec_erro
     for (size_t i = 0; i < o->files.count; i++)
         if (read_variables(&given, o->files.items[i], err) < 0) return error_code(err);
     for (size_t i = 0; i < o->env.count; i++) strings_add(&given, &docker_pool, o->env.items[i]);
-    SCOPED const char **valued = arguments_with_values((struct string_list){(const char **)given.items, given.count});
+    AUTO_FREE const char **valued =
+        arguments_with_values((struct string_list){(const char **)given.items, given.count});
     *out = list_of(strings_of(valued));
     return 0;
 }
@@ -38,7 +39,7 @@ static int obtain_image(const char **out, const struct invocation *call, dsec_er
     bool always = strcmp(policy, "always") == 0, never = strcmp(policy, "never") == 0;
     if (!always && !never && strcmp(policy, "missing") != 0)
         return error_set(err, -EINVAL, "--pull takes always, missing or never");
-    SCOPED_RESULT dsec_image *image = NULL;
+    AUTO_RESULT dsec_image *image = NULL;
     int code = always ? -ENOENT : find_image(&image, call->client, reference, err);
     if (code == -ENOENT && !never) {
         if (!always) say_bare("Unable to find image '%s' locally", image_full_name(&docker_pool, reference));
@@ -96,7 +97,7 @@ static int create(struct container *c, const struct invocation *call, dsec_error
     if (o->entrypoint_text && *o->entrypoint_text) strings_add(&c->command, &docker_pool, o->entrypoint_text);
     for (size_t i = 1; i < call->operands.count; i++) strings_add(&c->command, &docker_pool, call->operands.items[i]);
     dsec_create_opts opts = DSEC_CREATE_OPTS_INIT;
-    SCOPED_RESULT dsec_sandbox *sandbox = NULL;
+    AUTO_RESULT dsec_sandbox *sandbox = NULL;
     if (read_options(&opts, c, o, err) < 0 || obtain_image(&c->image, call, err) < 0 || check_name(call, c, err) < 0 ||
         dsec_sandbox_create(&sandbox, call->client, c->image, &opts, err) < 0)
         return error_code(err);
@@ -117,7 +118,7 @@ static dsec_exec_opts start_opts(const struct container *c, bool has_stdin, uint
 
 /* Returns the status. */
 static int start_detached(const struct invocation *call, const struct container *c, bool has_stdin) {
-    SCOPED_RESULT dsec_exec *exec = NULL;
+    AUTO_RESULT dsec_exec *exec = NULL;
     dsec_exec_opts opts = start_opts(c, has_stdin, DSEC_EXEC_DETACH);
     dsec_error err;
     int status = dsec_exec_run(&exec, call->client, c->id, list_of(c->command), &opts, &err) < 0

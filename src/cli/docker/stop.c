@@ -6,7 +6,7 @@
 /* Negative for no limit. */
 static int await_exit(dsec_client *client, const struct container *c, int timeout_ms, dsec_error *err) {
     dsec_queue *queue = NULL;
-    SCOPED_RESULT dsec_event *event = NULL;
+    AUTO_RESULT dsec_event *event = NULL;
     int code = dsec_queue_new(&queue, client, err);
     if (code == 0) code = dsec_exec_attach_async(NULL, queue, NULL, c->id, CONTAINER_EXEC_ID, NULL, err);
     if (code == 0) code = dsec_queue_next(&event, queue, timeout_ms, err);
@@ -17,7 +17,7 @@ static int await_exit(dsec_client *client, const struct container *c, int timeou
 
 /* Killing an exec ends all that it started, even after it has exited. */
 static int end_processes(dsec_client *client, const struct container *c, dsec_error *err) {
-    SCOPED_RESULT dsec_execs *execs = NULL;
+    AUTO_RESULT dsec_execs *execs = NULL;
     if (c->removes_itself) return dsec_sandbox_kill(client, c->id, err);
     if (dsec_exec_list(&execs, client, c->id, err) < 0) return error_code(err);
     for (size_t i = execs->count; i-- > 0;)

@@ -48,11 +48,11 @@ static void print_table(const struct load_result *result) {
     TABLE_ROW(&table, "PHASE", "COUNT", "A SECOND", "CORES", "P50 MS", "P99 MS", "MAX MS", "FAILED", "FAULTS");
     for (size_t i = 0; i < PHASE_COUNT; i++) {
         const struct load_figures *f = &result->phases[i];
-        SCOPED char *rate = allocate_text("%.0f", per_second(f, (double)f->count)),
-                    *cores = allocate_text("%.2f", per_second(f, (double)f->cpu_ns / 1e9)),
-                    *median = allocate_text("%.1f", percentile(f, 0.5)),
-                    *tail = allocate_text("%.1f", percentile(f, 0.99)),
-                    *worst = allocate_text("%.1f", percentile(f, 1));
+        AUTO_FREE char *rate = allocate_text("%.0f", per_second(f, (double)f->count)),
+                       *cores = allocate_text("%.2f", per_second(f, (double)f->cpu_ns / 1e9)),
+                       *median = allocate_text("%.1f", percentile(f, 0.5)),
+                       *tail = allocate_text("%.1f", percentile(f, 0.99)),
+                       *worst = allocate_text("%.1f", percentile(f, 1));
         TABLE_ROW(&table, phase_names[i], format_count(f->count).text, rate, cores, median, tail, worst,
                   format_count(f->failed).text, format_count(f->faults).text);
     }
@@ -62,7 +62,7 @@ static void print_table(const struct load_result *result) {
 static int run(const struct invocation *call) {
     const struct options *o = &call->options;
     struct load_plan plan = {call->operands,
-                             o->steps.count ? o->steps : (struct string_list){default_steps, LENGTH(default_steps)},
+                             o->steps.count ? o->steps : (struct string_list){default_steps, COUNT_OF(default_steps)},
                              !o->heavy                       ? default_heavy
                              : strcmp(o->heavy, "none") == 0 ? ""
                                                              : o->heavy,

@@ -105,14 +105,14 @@ static int run(const struct invocation *call) {
     if (material_read(&material, call, &err) < 0) return verb_failed(call, &err);
     dsec_task task = task_of(call, &material);
     const char *path = call->operands.items[1];
-    SCOPED_RESULT dsec_languages *table = NULL;
+    AUTO_RESULT dsec_languages *table = NULL;
     if (!task.language && strchr(path, '.')) {
         if (dsec_language_list(&table, call->client, &err) < 0) return verb_failed(call, &err);
         task.language = language_of(table, path);
     }
     dsec_call_opts opts = DSEC_CALL_OPTS_INIT;
     opts.queue_ms = call->options.queue_ms;
-    SCOPED_RESULT dsec_call_results *results = NULL;
+    AUTO_RESULT dsec_call_results *results = NULL;
     if (dsec_call_batch(&results, call->client, &task, 1, &opts, &err) < 0) return verb_failed(call, &err);
     return call_report(call, results);
 }

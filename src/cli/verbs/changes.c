@@ -37,7 +37,7 @@ static int run_commit(const struct invocation *call) {
     opts.flags = call->options.keep_leftovers ? DSEC_COMMIT_KEEP_LEFTOVERS : 0;
     opts.exclude = call->options.exclude.items;
     opts.on_progress = progress_show_step;
-    SCOPED_RESULT dsec_commit *commit = NULL;
+    AUTO_RESULT dsec_commit *commit = NULL;
     dsec_error err;
     int code =
         dsec_sandbox_commit(&commit, call->client, call->operands.items[0], call->operands.items[1], &opts, &err);
@@ -80,7 +80,7 @@ static json_t *change_record(const dsec_change *change) {
 }
 
 static int list(const struct invocation *call, const dsec_diff_opts *opts) {
-    SCOPED_RESULT dsec_diff *diff = NULL;
+    AUTO_RESULT dsec_diff *diff = NULL;
     dsec_error err;
     if (dsec_sandbox_diff(&diff, call->client, call->operands.items[0], opts, &err) < 0) return verb_failed(call, &err);
     if (call->options.json) {
@@ -105,7 +105,7 @@ static int write_part(void *fd, const void *data, size_t size) {
 }
 
 static int export_to(int fd, const struct invocation *call, const dsec_diff_opts *opts) {
-    SCOPED_RESULT dsec_diff *diff = NULL;
+    AUTO_RESULT dsec_diff *diff = NULL;
     dsec_error err;
     if (isatty(fd)) return verb_misused(call, "the output is a terminal, and a tar archive is not text");
     if (dsec_sandbox_export(&diff, call->client, call->operands.items[0], write_part, &fd, opts, &err) < 0)

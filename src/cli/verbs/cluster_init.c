@@ -30,14 +30,14 @@ static void report(const struct run *r, const char *path, bool is_new) {
 }
 
 static int sync_parent(const char *path) {
-    SCOPED char *parent = allocate_text("%.*s/", (int)(strrchr(path, '/') - path), path);
+    AUTO_FREE char *parent = allocate_text("%.*s/", (int)(strrchr(path, '/') - path), path);
     AUTO_FD int fd = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return fd < 0 ? -1 : fsync(fd);
 }
 
 /* Unlike rename, link never replaces a file. */
 static int write_new(const struct run *r, const char *path, const char *text, mode_t mode, dsec_error *err) {
-    SCOPED char *temporary = allocate_text("%.*s/.new-XXXXXX", (int)(strrchr(path, '/') - path), path);
+    AUTO_FREE char *temporary = allocate_text("%.*s/.new-XXXXXX", (int)(strrchr(path, '/') - path), path);
     AUTO_FD int fd = mkostemp(temporary, O_CLOEXEC);
     if (fd < 0) return error_errno(err, "create %s", path);
     bool is_written = fchmod(fd, mode) == 0 && fd_write_all(fd, text, strlen(text)) == 0 && fsync(fd) == 0 &&
@@ -49,7 +49,7 @@ static int write_new(const struct run *r, const char *path, const char *text, mo
 }
 
 static int ensure_cluster_key(const struct run *r, dsec_error *err) {
-    SCOPED char *path = allocate_text("%s/cluster.key", r->directory);
+    AUTO_FREE char *path = allocate_text("%s/cluster.key", r->directory);
     if (access(path, F_OK) == 0) {
         report(r, path, false);
         return 0;
@@ -67,7 +67,7 @@ static char *path_of(const struct run *r, const char *stem, enum identity_part p
 /* A file that is not there leaves its part NULL. */
 static int load(const struct run *r, struct identity *identity, const char *stem, enum identity_part part,
                 dsec_error *err) {
-    SCOPED char *path = path_of(r, stem, part), *pem = allocate(PEM_MAX);
+    AUTO_FREE char *path = path_of(r, stem, part), *pem = allocate(PEM_MAX);
     if (file_read(pem, PEM_MAX, AT_FDCWD, path, err) < 0) return err->code == -ENOENT ? 0 : error_code(err);
     if (!identity_read_pem(identity, part, pem))
         return error_set(err, -EINVAL, "%.400s holds no %s", path,
@@ -78,7 +78,7 @@ static int load(const struct run *r, struct identity *identity, const char *stem
 
 static int save(const struct run *r, const struct identity *identity, const char *stem, enum identity_part part,
                 dsec_error *err) {
-    SCOPED char *path = path_of(r, stem, part), *pem = NULL;
+    AUTO_FREE char *path = path_of(r, stem, part), *pem = NULL;
     int code = identity_write_pem(&pem, identity, part, err);
     return code < 0 ? code : write_new(r, path, pem, part == PART_KEY ? SECRET_MODE : PUBLIC_MODE, err);
 }
@@ -87,8 +87,8 @@ static int save(const struct run *r, const struct identity *identity, const char
  * where it is needed, or to a safer place. */
 static int ensure_identity(const struct run *r, struct identity *identity, const struct host_name *host,
                            const struct identity *authority, dsec_error *err) {
-    SCOPED char *stem = host ? allocate_text("hosts/%s", host->text) : allocate_text("ca"),
-                *path = path_of(r, stem, PART_CERTIFICATE);
+    AUTO_FREE char *stem = host ? allocate_text("hosts/%s", host->text) : allocate_text("ca"),
+                   *path = path_of(r, stem, PART_CERTIFICATE);
     int code = load(r, identity, stem, PART_KEY, err);
     if (code == 0) code = load(r, identity, stem, PART_CERTIFICATE, err);
     if (code < 0) return code;
@@ -112,17 +112,17 @@ static int ensure_identity(const struct run *r, struct identity *identity, const
 }
 
 static int initialise(const struct run *r, const struct host_name *hosts, size_t count, dsec_error *err) {
-    SCOPED char *hosts_path = allocate_text("%s/hosts", r->directory);
+    AUTO_FREE char *hosts_path = allocate_text("%s/hosts", r->directory);
     if (directory_make_all(hosts_path, DIRECTORY_MODE, (uid_t)-1, (gid_t)-1, err) < 0) return error_code(err);
     /* Two runs at once must not both find that there is no authority. */
     AUTO_FD int lock = open(r->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (lock < 0) return error_errno(err, "open %s", r->directory);
     flock(lock, LOCK_EX); /* where a filesystem cannot, the second run fails instead of waiting */
-    SCOPED_IDENTITY struct identity authority = {0};
+    AUTO_IDENTITY struct identity authority = {0};
     int code = ensure_cluster_key(r, err);
     if (code == 0) code = ensure_identity(r, &authority, NULL, &authority, err);
     for (size_t i = 0; code == 0 && i < count; i++) {
-        SCOPED_IDENTITY struct identity identity = {0};
+        AUTO_IDENTITY struct identity identity = {0};
         code = ensure_identity(r, &identity, &hosts[i], &authority, err);
     }
     return code;
@@ -132,7 +132,7 @@ static int run(const struct invocation *call) {
     const char *directory = call->operands.items[0], **names = call->operands.items + 1;
     if (!*directory) return verb_misused(call, "DIR is empty");
     size_t count = call->operands.count - 1;
-    SCOPED struct host_name *hosts = allocate(count * sizeof *hosts);
+    AUTO_FREE struct host_name *hosts = allocate(count * sizeof *hosts);
     for (size_t i = 0; i < count; i++) {
         const char *fault = parse_host_name(&hosts[i], names[i]);
         if (fault) return verb_misused(call, "\"%s\" %s", names[i], fault);

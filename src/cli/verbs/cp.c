@@ -32,12 +32,12 @@ static int run(const struct invocation *call) {
     if (o->key && outward) return verb_misused(call, "--key is for copying into a sandbox");
 
     const char *remote = inward ? destination : source;
-    SCOPED char *id = allocate_text("%.*s", (int)(path - remote - 1), remote);
+    AUTO_FREE char *id = allocate_text("%.*s", (int)(path - remote - 1), remote);
     dsec_copy_opts opts = DSEC_COPY_OPTS_INIT;
     opts.flags = (o->follow ? DSEC_COPY_FOLLOW : 0) | (o->archive || (inward && !o->user) ? DSEC_COPY_OWNERS : 0);
     opts.user = o->user;
     opts.key = o->key;
-    SCOPED_RESULT dsec_copy *copy = NULL;
+    AUTO_RESULT dsec_copy *copy = NULL;
     dsec_error err;
     int code = inward ? dsec_upload(&copy, call->client, id, source, path, &opts, &err)
                       : dsec_download(&copy, call->client, id, path, destination, &opts, &err);

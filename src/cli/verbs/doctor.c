@@ -26,7 +26,7 @@ static struct finding check_daemon(dsec_client *client) {
     if (path && access(path, W_OK) < 0 && errno == EACCES)
         return finding_new(VERDICT_WARNING, "use sudo, or start dsecd with --socket-owner USER[:GROUP]",
                            "you may not use %s", path);
-    SCOPED_RESULT dsec_nodes *nodes = NULL;
+    AUTO_RESULT dsec_nodes *nodes = NULL;
     dsec_error err;
     if (dsec_node_list(&nodes, client, &err) == 0)
         return finding_new(VERDICT_OK, NULL, "dsecd %s answers at %s", nodes->count ? nodes->items[0]->version : "",
@@ -64,7 +64,7 @@ static int run(const struct invocation *call) {
     dsec_error err;
     dsec_client_new(&client, &opts, &err);
     const char *path = client ? socket_path(dsec_client_host(client)) : NULL;
-    SCOPED char *beside = allocate_text("%s", path ? path : socket_path(DSEC_DEFAULT_HOST));
+    AUTO_FREE char *beside = allocate_text("%s", path ? path : socket_path(DSEC_DEFAULT_HOST));
     const char *state_dir = call->options.state_dir ? call->options.state_dir : dirname(beside);
 
     struct report report = {.records = call->options.json ? json_array() : NULL};

@@ -9,7 +9,7 @@
 static int detach(const struct invocation *call, dsec_exec_opts opts) {
     opts.flags = (opts.flags & ~(uint32_t)DSEC_EXEC_STREAM) | DSEC_EXEC_DETACH;
     signals_release();
-    SCOPED_RESULT dsec_exec *exec = NULL;
+    AUTO_RESULT dsec_exec *exec = NULL;
     dsec_error err;
     if (dsec_exec_run(&exec, call->client, call->operands.items[0], call->operands.items + 1, &opts, &err) < 0)
         return verb_failed(call, &err);

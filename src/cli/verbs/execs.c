@@ -25,8 +25,8 @@ static void print_table(const dsec_execs *execs) {
     for (size_t i = 0; i < execs->count; i++) {
         const dsec_exec *exec = execs->items[i];
         bool has_ended = exec->cause != DSEC_EXEC_NOT_ENDED;
-        SCOPED char *id = allocate_text("%" PRIu64, exec->id), *pid = allocate_text("%" PRIu32, exec->pid),
-                    *status = allocate_text("%d", exec_status(exec));
+        AUTO_FREE char *id = allocate_text("%" PRIu64, exec->id), *pid = allocate_text("%" PRIu32, exec->pid),
+                       *status = allocate_text("%d", exec_status(exec));
         TABLE_ROW(&table, id, pid, has_ended ? dsec_exec_cause_name(exec->cause) : "running", has_ended ? status : "",
                   exec->shell, exec->command);
     }
@@ -34,7 +34,7 @@ static void print_table(const dsec_execs *execs) {
 }
 
 static int run(const struct invocation *call) {
-    SCOPED_RESULT dsec_execs *execs = NULL;
+    AUTO_RESULT dsec_execs *execs = NULL;
     dsec_error err;
     if (dsec_exec_list(&execs, call->client, call->operands.items[0], &err) < 0) return verb_failed(call, &err);
     (call->options.json ? print_records : print_table)(execs);

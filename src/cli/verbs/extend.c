@@ -6,7 +6,7 @@ static int run(const struct invocation *call) {
     uint64_t ttl_ms;
     int status = argument_quantity(&ttl_ms, call, "TIME", call->operands.items[1], parse_duration, INT64_MAX);
     if (status) return status;
-    SCOPED_RESULT dsec_sandbox *sandbox = NULL;
+    AUTO_RESULT dsec_sandbox *sandbox = NULL;
     dsec_error err;
     if (dsec_sandbox_extend(&sandbox, call->client, call->operands.items[0], ttl_ms, &err) < 0)
         return verb_failed(call, &err);

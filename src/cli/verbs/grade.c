@@ -14,7 +14,7 @@ static int run(const struct invocation *call) {
     opts.user = o->user;
     opts.timeout_ms = o->timeout_ms;
     opts.output_limit = o->output_limit;
-    SCOPED_RESULT dsec_exec *verdict = NULL;
+    AUTO_RESULT dsec_exec *verdict = NULL;
     dsec_error err;
     if (dsec_sandbox_grade(&verdict, call->client, call->operands.items[0], call->operands.items + 1, &opts, &err) < 0)
         return verb_failed(call, &err);

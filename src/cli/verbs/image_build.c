@@ -10,7 +10,7 @@
 static int run_build(const struct invocation *call) {
     if (call->options.none && call->options.allow.count)
         return verb_misused(call, "give --no-network or --allow, not both");
-    SCOPED_RESULT dsec_image *image = NULL;
+    AUTO_RESULT dsec_image *image = NULL;
     int status = building_run(&image, call, call->operands.items[0], call->operands.items[1], !call->options.none);
     if (status == 0 && call->options.json)
         print_json(image_record(image));
@@ -39,7 +39,7 @@ const struct verb image_build_verb = {
 };
 
 static int run_tag(const struct invocation *call) {
-    SCOPED_RESULT dsec_image *image = NULL;
+    AUTO_RESULT dsec_image *image = NULL;
     dsec_error err;
     if (dsec_image_tag(&image, call->client, call->operands.items[0], call->operands.items[1], &err) < 0)
         return verb_failed(call, &err);
@@ -60,7 +60,7 @@ const struct verb image_tag_verb = {
 };
 
 static int run_prune(const struct invocation *call) {
-    SCOPED_RESULT dsec_images *images = NULL;
+    AUTO_RESULT dsec_images *images = NULL;
     dsec_error err;
     json_int_t count = 0;
     if (dsec_image_list(&images, call->client, &err) < 0) return verb_failed(call, &err);

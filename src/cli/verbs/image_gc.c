@@ -8,7 +8,7 @@ static int run(const struct invocation *call) {
     dsec_gc_opts opts = DSEC_GC_OPTS_INIT;
     opts.flags = is_dry ? DSEC_GC_DRY_RUN : 0;
     opts.on_progress = progress_show_step;
-    SCOPED_RESULT dsec_gc_report *report = NULL;
+    AUTO_RESULT dsec_gc_report *report = NULL;
     dsec_error err;
     int code = dsec_image_gc(&report, call->client, &opts, &err);
     progress_clear();

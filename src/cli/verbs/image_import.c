@@ -21,7 +21,7 @@ static int run(const struct invocation *call) {
     opts.platform = call->options.platform;
     opts.tag = call->options.tag;
     opts.on_progress = progress_show_step;
-    SCOPED_RESULT dsec_image *image = NULL;
+    AUTO_RESULT dsec_image *image = NULL;
     dsec_error err;
     int code = is_stdin ? dsec_image_import_fd(&image, call->client, name, STDIN_FILENO, &opts, &err)
                         : dsec_image_import(&image, call->client, name, source, &opts, &err);

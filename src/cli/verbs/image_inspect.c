@@ -5,7 +5,7 @@
 #include "cli/verb.h"
 
 static void print_table(const dsec_image *image) {
-    SCOPED char *entrypoint = join(image->entrypoint, " "), *cmd = join(image->cmd, " ");
+    AUTO_FREE char *entrypoint = join(image->entrypoint, " "), *cmd = join(image->cmd, " ");
     struct table table = {0};
     TABLE_ROW(&table, "name", image->name);
     TABLE_ROW(&table, "project", image->project);
@@ -21,15 +21,16 @@ static void print_table(const dsec_image *image) {
     table_add_if_set(&table, "cmd", cmd);
     for (size_t i = 0; i < image->layer_count; i++) {
         const dsec_layer *layer = image->layers[i];
-        SCOPED char *text = allocate_text("%.19s  %s, stored as %s", layer->digest, format_size(layer->size_bytes).text,
-                                          format_size(layer->stored_bytes).text);
+        AUTO_FREE char *text =
+            allocate_text("%.19s  %s, stored as %s", layer->digest, format_size(layer->size_bytes).text,
+                          format_size(layer->stored_bytes).text);
         TABLE_ROW(&table, "layer", text);
     }
     table_print(&table);
 }
 
 static int run(const struct invocation *call) {
-    SCOPED_RESULT dsec_image *image = NULL;
+    AUTO_RESULT dsec_image *image = NULL;
     dsec_error err;
     if (dsec_image_inspect(&image, call->client, call->operands.items[0], &err) < 0) return verb_failed(call, &err);
     if (call->options.json)

@@ -10,7 +10,7 @@ static void print_table(const dsec_images *images, bool names_only) {
     if (!names_only) TABLE_ROW(&table, "NAME", "DIGEST", "SIZE", "STORED", "CREATED", "PROJECT");
     for (size_t i = 0; i < images->count; i++) {
         const dsec_image *image = images->items[i];
-        SCOPED char *digest = allocate_text("%.19s", image->digest);
+        AUTO_FREE char *digest = allocate_text("%.19s", image->digest);
         if (names_only)
             TABLE_ROW(&table, image->name);
         else
@@ -22,10 +22,10 @@ static void print_table(const dsec_images *images, bool names_only) {
 
 static int run(const struct invocation *call) {
     if (call->options.quiet && call->options.json) return verb_misused(call, "give --quiet or --json, not both");
-    SCOPED_RESULT dsec_images *images = NULL;
+    AUTO_RESULT dsec_images *images = NULL;
     dsec_error err;
     if (dsec_image_list(&images, call->client, &err) < 0) return verb_failed(call, &err);
-    SCOPED const dsec_image **items = allocate((images->count + 1) * sizeof *items);
+    AUTO_FREE const dsec_image **items = allocate((images->count + 1) * sizeof *items);
     dsec_images shown = {0, items};
     for (size_t i = 0; i < images->count; i++)
         if (call->options.all || !text_starts_with(images->items[i]->name, DSEC_BUILD_CACHE_PREFIX))

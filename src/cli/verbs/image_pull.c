@@ -17,7 +17,7 @@ struct results {
 };
 
 static void show_failure(const struct results *r, const struct pull_entry *entry, const dsec_error *failure) {
-    SCOPED char *place = entry->line ? allocate_text("line %zu: ", entry->line) : NULL;
+    AUTO_FREE char *place = entry->line ? allocate_text("line %zu: ", entry->line) : NULL;
     bool is_named = strstr(failure->message, entry->reference);
     say("%s%.300s%s%s", place ? place : "", is_named ? "" : entry->reference, is_named ? "" : ": ", failure->message);
     if (!r->failures) return;
@@ -51,7 +51,7 @@ static int pull_operands(const struct invocation *call) {
     const struct options *o = &call->options;
     if (o->jobs || o->refresh) return verb_misused(call, "--jobs and --refresh need --from-file");
     if (o->name && call->operands.count > 1) return verb_misused(call, "--name takes only one REFERENCE");
-    SCOPED struct pull_entry *entries = allocate(call->operands.count * sizeof *entries);
+    AUTO_FREE struct pull_entry *entries = allocate(call->operands.count * sizeof *entries);
     for (size_t i = 0; i < call->operands.count; i++)
         entries[i] = (struct pull_entry){call->operands.items[i], o->name ? o->name : call->operands.items[i]};
     json_auto_t *images = o->json ? json_array() : NULL;
@@ -80,7 +80,7 @@ static int read_list(char *text, const char *path, dsec_error *err) {
 static int pull_listed(const struct invocation *call) {
     const struct options *o = &call->options;
     if (o->name) return verb_misused(call, "with --from-file, names go in the file");
-    SCOPED char *text = allocate(LIST_MAX + 1);
+    AUTO_FREE char *text = allocate(LIST_MAX + 1);
     dsec_error err;
     if (read_list(text, o->from_file, &err) < 0) return verb_failed(call, &err);
     struct pull_list list;
@@ -95,7 +95,7 @@ static int pull_listed(const struct invocation *call) {
                           .context = &(struct results){images, failures}};
     int status = pull_all(&pulls, call);
     size_t untried = list.count - pulls.succeeded - pulls.failed;
-    SCOPED char *rest = untried ? allocate_text(", and %zu were not tried", untried) : NULL;
+    AUTO_FREE char *rest = untried ? allocate_text(", and %zu were not tried", untried) : NULL;
     if (o->json)
         print_json(json_pack("{s:O, s:O, s:I}", "images", images, "failed", failures, "untried", (json_int_t)untried));
     else

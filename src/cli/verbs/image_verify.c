@@ -18,7 +18,7 @@ static int verify(json_t *records, const struct invocation *call, const char *na
     dsec_verify_opts opts = DSEC_VERIFY_OPTS_INIT;
     opts.on_progress = progress_show_step;
     opts.context = (char *)name;
-    SCOPED_RESULT dsec_verify_report *report = NULL;
+    AUTO_RESULT dsec_verify_report *report = NULL;
     dsec_error err;
     int code = dsec_image_verify(&report, call->client, name, &opts, &err);
     progress_clear();

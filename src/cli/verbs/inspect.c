@@ -15,10 +15,10 @@ static void add_ending(struct table *table, const dsec_sandbox *sandbox) {
     const dsec_exec *result = sandbox->main_result;
     if (!result) return;
     const char *cause = dsec_exec_cause_name(result->cause);
-    SCOPED char *with_signal = allocate_text("%s (%d)", cause, result->signal);
+    AUTO_FREE char *with_signal = allocate_text("%s (%d)", cause, result->signal);
     TABLE_ROW(table, "result", result->cause == DSEC_EXEC_SIGNALED ? with_signal : cause);
-    SCOPED char *status = allocate_text("%d", sandbox->exit_code),
-                *output = unicode_escape(sandbox->main_output.data, sandbox->main_output.size);
+    AUTO_FREE char *status = allocate_text("%d", sandbox->exit_code),
+                   *output = unicode_escape(sandbox->main_output.data, sandbox->main_output.size);
     TABLE_ROW(table, "exit code", status);
     table_add_if_set(table, "output", output);
 }
@@ -40,8 +40,8 @@ static void add_network(struct table *table, const dsec_sandbox *sandbox) {
     table_add_each(table, "name", sandbox->names);
     for (size_t i = 0; i < sandbox->port_count; i++) {
         const dsec_published_port *port = &sandbox->ports[i];
-        SCOPED char *text = allocate_text("%s:%" PRIu32 " -> %" PRIu32 "/%s", port->node_address, port->node_port,
-                                          port->port, port_protocol(port));
+        AUTO_FREE char *text = allocate_text("%s:%" PRIu32 " -> %" PRIu32 "/%s", port->node_address, port->node_port,
+                                             port->port, port_protocol(port));
         TABLE_ROW(table, "port", text);
     }
 }
@@ -64,7 +64,7 @@ static void print_incidents(dsec_incidents incidents) {
 static void add_start_times(struct table *table, const dsec_start_times *t) {
     if (!t) return;
     uint64_t total_us = t->admission_us + t->images_us + t->queue_us + t->instance_us + t->agent_us + t->record_us;
-    SCOPED char *text = allocate_text(
+    AUTO_FREE char *text = allocate_text(
         "%.1fms: admission %.1f, images %.1f, queue %.1f, instance %.1f, agent %.1f, record %.1f",
         (double)total_us / 1e3, (double)t->admission_us / 1e3, (double)t->images_us / 1e3, (double)t->queue_us / 1e3,
         (double)t->instance_us / 1e3, (double)t->agent_us / 1e3, (double)t->record_us / 1e3);
@@ -72,8 +72,8 @@ static void add_start_times(struct table *table, const dsec_start_times *t) {
 }
 
 static void print_table(const dsec_sandbox *sandbox) {
-    SCOPED char *cpus = allocate_text("%g", sandbox->millicpus / 1000.0),
-                *pids = allocate_text("%" PRIu32, sandbox->max_processes), *command = join(sandbox->argv, " ");
+    AUTO_FREE char *cpus = allocate_text("%g", sandbox->millicpus / 1000.0),
+                   *pids = allocate_text("%" PRIu32, sandbox->max_processes), *command = join(sandbox->argv, " ");
     struct table table = {0};
     TABLE_ROW(&table, "id", sandbox->id);
     TABLE_ROW(&table, "state", dsec_sandbox_state_name(sandbox->state));
@@ -122,7 +122,7 @@ static void print_table(const dsec_sandbox *sandbox) {
 }
 
 static int run(const struct invocation *call) {
-    SCOPED_RESULT dsec_sandbox *sandbox = NULL;
+    AUTO_RESULT dsec_sandbox *sandbox = NULL;
     dsec_error err;
     if (dsec_sandbox_inspect(&sandbox, call->client, call->operands.items[0], &err) < 0) return verb_failed(call, &err);
     if (call->options.json)

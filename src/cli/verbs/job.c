@@ -40,7 +40,7 @@ static int open_job(const struct invocation *call) {
     dsec_job_opts opts = DSEC_JOB_OPTS_INIT;
     opts.lease_ms = call->options.lease_ms;
     opts.grace_ms = call->options.grace_ms;
-    SCOPED_RESULT dsec_job *job = NULL;
+    AUTO_RESULT dsec_job *job = NULL;
     dsec_error err;
     if (dsec_job_open(&job, call->client, call->operands.items[0], &opts, &err) < 0) return verb_failed(call, &err);
     if (call->options.json)
@@ -64,9 +64,9 @@ static int renew(const struct invocation *call) {
     uint64_t epoch;
     if (!colon || !text_to_number(&epoch, colon + 1, INT64_MAX))
         return verb_misused(call, "job renew needs the NAME:EPOCH that `dsec job open` printed, or that in DSEC_JOB");
-    SCOPED char *name = job_name_of(claim);
+    AUTO_FREE char *name = job_name_of(claim);
     for (bool has_complained = false;;) {
-        SCOPED_RESULT dsec_job *job = NULL;
+        AUTO_RESULT dsec_job *job = NULL;
         dsec_error err;
         int code = dsec_job_renew(&job, call->client, name, epoch, &err);
         if (code < 0 && (!call->options.follow || dsec_error_blame(code) != DSEC_BLAME_PLATFORM))
@@ -79,16 +79,16 @@ static int renew(const struct invocation *call) {
 }
 
 static int inspect(const struct invocation *call) {
-    SCOPED char *name = job_name_of(call->operands.items[0]);
+    AUTO_FREE char *name = job_name_of(call->operands.items[0]);
     dsec_job_opts opts = DSEC_JOB_OPTS_INIT;
     opts.flags = DSEC_JOB_PARTIAL;
-    SCOPED_RESULT dsec_job *job = NULL;
+    AUTO_RESULT dsec_job *job = NULL;
     dsec_error err;
     if (dsec_job_inspect(&job, call->client, name, &opts, &err) < 0) return verb_failed(call, &err);
     if (call->options.json) {
         print_json(counted_job_record(job));
     } else {
-        SCOPED char *state = state_of(job);
+        AUTO_FREE char *state = state_of(job);
         struct table table = {0};
         TABLE_ROW(&table, "name", job->name);
         TABLE_ROW(&table, "state", state);
@@ -112,7 +112,7 @@ static int inspect(const struct invocation *call) {
 static int list(const struct invocation *call) {
     dsec_job_opts opts = DSEC_JOB_OPTS_INIT;
     opts.flags = call->options.all ? DSEC_JOB_INCLUDE_ENDED : 0;
-    SCOPED_RESULT dsec_jobs *jobs = NULL;
+    AUTO_RESULT dsec_jobs *jobs = NULL;
     dsec_error err;
     if (dsec_job_list(&jobs, call->client, &opts, &err) < 0) return verb_failed(call, &err);
     if (call->options.json) {
@@ -123,7 +123,7 @@ static int list(const struct invocation *call) {
     TABLE_ROW(&table, "NAME", "STATE", "LEASE", "GRACE", "CREATED", "RENEWED");
     for (size_t i = 0; i < jobs->count; i++) {
         const dsec_job *job = jobs->items[i];
-        SCOPED char *state = state_of(job);
+        AUTO_FREE char *state = state_of(job);
         TABLE_ROW(&table, job->name, state, format_duration(job->lease_ms).text, format_duration(job->grace_ms).text,
                   format_time(job->created_unix_ms).text, format_time(job->renewed_unix_ms).text);
     }

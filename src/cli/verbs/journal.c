@@ -12,7 +12,7 @@
 enum { EXCERPT_BYTES = 200, STATUS_DIFFERS = 1 };
 
 static int run_log(const struct invocation *call) {
-    SCOPED_RESULT dsec_journal *journal = NULL;
+    AUTO_RESULT dsec_journal *journal = NULL;
     dsec_error err;
     if (dsec_journal_read(&journal, call->client, call->operands.items[0], &err) < 0) return verb_failed(call, &err);
     journal_print(journal);
@@ -63,8 +63,8 @@ static void print_outcome(const char *when, const dsec_replay *replay, const dse
 static const char *const difference_names[] = {"none", "error", "ending", "stdout", "stderr"};
 
 static void print_difference(const dsec_replay *replay, const dsec_entry *entry) {
-    SCOPED char *words = join(entry->argv, " ");
-    SCOPED char *place = allocate_text(", at byte %" PRIu64, replay->offset);
+    AUTO_FREE char *words = join(entry->argv, " ");
+    AUTO_FREE char *place = allocate_text(", at byte %" PRIu64, replay->offset);
     print_line("entry %" PRIu64 " differs in its %s%s", entry->number, difference_names[replay->difference],
                replay->difference >= DSEC_DIFFERS_IN_STDOUT ? place : "");
     print_line("  %s: %.*s", entry_kind_names[entry->kind], EXCERPT_BYTES,
@@ -98,7 +98,7 @@ static int replay_journal(const struct invocation *call, const dsec_journal *jou
     dsec_replay_opts opts = {sizeof opts,
                              (o->keep ? DSEC_REPLAY_KEEP : 0) | (o->ignore_output ? DSEC_REPLAY_IGNORE_OUTPUT : 0),
                              o->image, o->into, o->until};
-    SCOPED_RESULT dsec_replay *replay = NULL;
+    AUTO_RESULT dsec_replay *replay = NULL;
     dsec_error err;
     if (dsec_journal_replay(&replay, call->client, journal, &opts, &err) < 0) return verb_failed(call, &err);
     if (o->json)
@@ -128,7 +128,7 @@ static int run_replay(const struct invocation *call) {
     const char *path = call->options.from_file;
     if ((path != NULL) == (call->operands.count > 0)) return verb_misused(call, "give either an ID or --from-file");
     if (path) return replay_file(call, path);
-    SCOPED_RESULT dsec_journal *journal = NULL;
+    AUTO_RESULT dsec_journal *journal = NULL;
     dsec_error err;
     if (dsec_journal_read(&journal, call->client, call->operands.items[0], &err) < 0) return verb_failed(call, &err);
     return replay_journal(call, journal);

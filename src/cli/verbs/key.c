@@ -6,7 +6,7 @@ static int run(const struct invocation *call) {
     if (o->down && o->up) return verb_misused(call, "give --down or --up, not both");
     dsec_input_kind kind = o->down ? DSEC_INPUT_KEY_DOWN : o->up ? DSEC_INPUT_KEY_UP : DSEC_INPUT_KEYS;
     size_t count = call->operands.count - 1;
-    SCOPED dsec_input *inputs = allocate(count * sizeof *inputs);
+    AUTO_FREE dsec_input *inputs = allocate(count * sizeof *inputs);
     for (size_t i = 0; i < count; i++) inputs[i] = (dsec_input){kind, .text = call->operands.items[1 + i]};
     return inputs_send(call, inputs, count);
 }

@@ -11,7 +11,7 @@ static int run(const struct invocation *call) {
     which.ids = call->operands.items;
     which.labels = call->options.labels.items;
     if (!which.ids == !which.labels) return verb_misused(call, "kill needs either ids, --label or --job");
-    SCOPED_RESULT dsec_killed *killed = NULL;
+    AUTO_RESULT dsec_killed *killed = NULL;
     dsec_error err;
     if (dsec_sandbox_kill_many(&killed, call->client, &which, &err) < 0) return verb_failed(call, &err);
     if (call->options.json)

@@ -1,4 +1,4 @@
-#include "cli/allocate.h"
+#include "base/memory.h"
 #include "cli/output.h"
 #include "cli/records.h"
 #include "cli/table.h"
@@ -9,8 +9,8 @@ static void print_table(const dsec_languages *languages) {
     TABLE_ROW(&table, "NAME", "ALIASES", "EXTENSIONS", "SOURCE", "COMPILER", "RUN");
     for (size_t i = 0; i < languages->count; i++) {
         const dsec_language *language = languages->items[i];
-        SCOPED char *aliases = join(language->aliases, ","), *extensions = join(language->extensions, ","),
-                    *command = join(language->run, " ");
+        AUTO_FREE char *aliases = join(language->aliases, ","), *extensions = join(language->extensions, ","),
+                       *command = join(language->run, " ");
         TABLE_ROW(&table, language->name, *aliases ? aliases : "-", *extensions ? extensions : "-", language->source,
                   *language->compile ? *language->compile : "-", command);
     }
@@ -18,7 +18,7 @@ static void print_table(const dsec_languages *languages) {
 }
 
 static int run(const struct invocation *call) {
-    SCOPED_RESULT dsec_languages *languages = NULL;
+    AUTO_RESULT dsec_languages *languages = NULL;
     dsec_error err;
     if (dsec_language_list(&languages, call->client, &err) < 0) return verb_failed(call, &err);
     if (call->options.json)

@@ -19,8 +19,8 @@ static void print_table(const dsec_sandboxes *sandboxes) {
     TABLE_ROW(&table, "ID", "IMAGE", "STATE", "AGE", "LEFT", "BACKEND", "PROJECT", "LABELS");
     for (size_t i = 0; i < sandboxes->count; i++) {
         const dsec_sandbox *s = sandboxes->items[i];
-        SCOPED char *ended = allocate_text("ended:%s", dsec_sandbox_cause_name(s->cause)),
-                    *labels = join(s->labels, ",");
+        AUTO_FREE char *ended = allocate_text("ended:%s", dsec_sandbox_cause_name(s->cause)),
+                       *labels = join(s->labels, ",");
         struct quantity_text age = time_between(s->created_unix_ms, now_ms),
                              left = time_between(now_ms, s->expires_unix_ms);
         bool expires = s->state == DSEC_STATE_RUNNING || s->state == DSEC_STATE_PAUSED;
@@ -36,9 +36,9 @@ static int run(const struct invocation *call) {
     dsec_list_opts opts = DSEC_LIST_OPTS_INIT;
     opts.flags = DSEC_LIST_PARTIAL | (o->all ? DSEC_LIST_ENDED : 0);
     opts.labels = o->labels.items;
-    SCOPED char *job = job_name_of(o->job ? o->job : "");
+    AUTO_FREE char *job = job_name_of(o->job ? o->job : "");
     opts.job = job;
-    SCOPED_RESULT dsec_sandboxes *sandboxes = NULL;
+    AUTO_RESULT dsec_sandboxes *sandboxes = NULL;
     dsec_error err;
     if (dsec_sandbox_list(&sandboxes, call->client, &opts, &err) < 0) return verb_failed(call, &err);
     if (o->quiet)

@@ -1,4 +1,4 @@
-#include "cli/allocate.h"
+#include "base/memory.h"
 #include "cli/arguments.h"
 #include "cli/inputs.h"
 
@@ -47,7 +47,7 @@ static int read_button(dsec_button *out, const struct invocation *call) {
     static const char *const names[] = {
         [DSEC_BUTTON_LEFT] = "left", [DSEC_BUTTON_MIDDLE] = "middle", [DSEC_BUTTON_RIGHT] = "right"};
     const char *name = call->options.button;
-    for (*out = DSEC_BUTTON_LEFT; *out < LENGTH(names); (*out)++)
+    for (*out = DSEC_BUTTON_LEFT; *out < COUNT_OF(names); (*out)++)
         if (!name || strcmp(name, names[*out]) == 0) return 0;
     return verb_misused(call, "--button: \"%s\" is not left, middle or right", name);
 }

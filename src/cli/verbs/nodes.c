@@ -25,9 +25,9 @@ static void print_table(const dsec_node *const *nodes, size_t count) {
               "LABELS");
     for (size_t i = 0; i < count; i++) {
         const dsec_node *n = nodes[i];
-        SCOPED char *load = allocate_text("%" PRIu32 "/%" PRIu32, n->sandboxes, n->max_sandboxes),
-                    *memory = allocate_text("%" PRIu32 "%%", n->memory_used), *state = state_of(n),
-                    *backends = join(n->backends, ","), *labels = join(n->labels, ",");
+        AUTO_FREE char *load = allocate_text("%" PRIu32 "/%" PRIu32, n->sandboxes, n->max_sandboxes),
+                       *memory = allocate_text("%" PRIu32 "%%", n->memory_used), *state = state_of(n),
+                       *backends = join(n->backends, ","), *labels = join(n->labels, ",");
         const char *role = n->cloud ? "cloud" : "worker";
         TABLE_ROW(&table, n->id, n->hostname, n->address, state, n->front_only ? "front" : role, n->version,
                   n->front_only ? "" : load, n->front_only ? "" : memory, backends, labels);
@@ -49,7 +49,7 @@ static int show(const struct invocation *call, const dsec_node *node) {
 }
 
 static int list(const struct invocation *call) {
-    SCOPED_RESULT dsec_nodes *nodes = NULL;
+    AUTO_RESULT dsec_nodes *nodes = NULL;
     dsec_error err;
     if (dsec_node_list(&nodes, call->client, &err) < 0) return verb_failed(call, &err);
     if (call->options.json)
@@ -68,7 +68,7 @@ static const dsec_node *find(const dsec_nodes *nodes, const char *id) {
 /* Only the node's own word counts, since gossip may be behind. */
 static int await_empty(const struct invocation *call, const char *id) {
     for (int gap_ms = LOOK_GAP_FIRST_MS;; gap_ms = MIN(2 * gap_ms, LOOK_GAP_MAX_MS)) {
-        SCOPED_RESULT dsec_nodes *nodes = NULL;
+        AUTO_RESULT dsec_nodes *nodes = NULL;
         dsec_error err;
         if (dsec_node_list(&nodes, call->client, &err) < 0) return verb_failed(call, &err);
         const dsec_node *n = find(nodes, id);
@@ -88,7 +88,7 @@ static int await_empty(const struct invocation *call, const char *id) {
 }
 
 static int change(const struct invocation *call, int (*how)(dsec_node **, dsec_client *, const char *, dsec_error *)) {
-    SCOPED_RESULT dsec_node *node = NULL;
+    AUTO_RESULT dsec_node *node = NULL;
     dsec_error err;
     if (how(&node, call->client, call->operands.items[0], &err) < 0) return verb_failed(call, &err);
     return call->options.wait ? await_empty(call, node->id) : show(call, node);
@@ -113,7 +113,7 @@ static bool report_move(json_t *records, const dsec_move *move) {
 
 static int follow_moves(const struct invocation *call, dsec_queue *queue, json_t *records) {
     for (int status = 0;;) {
-        SCOPED_RESULT dsec_event *event = NULL;
+        AUTO_RESULT dsec_event *event = NULL;
         dsec_error err;
         if (dsec_queue_next(&event, queue, -1, &err) < 0) return verb_failed(call, &err);
         if (event->type == DSEC_EVENT_DONE) return event->error ? verb_failed(call, event->error) : status;

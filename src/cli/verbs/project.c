@@ -24,7 +24,7 @@ static int read_quota(dsec_quota *quota, const struct invocation *call) {
         {"--nodes", o->max_nodes, parse_count, &quota->nodes, DSEC_QUOTA_NODES},
     };
     int status = 0;
-    for (size_t i = 0; status == 0 && i < LENGTH(limits); i++) {
+    for (size_t i = 0; status == 0 && i < COUNT_OF(limits); i++) {
         const char *text = limits[i].text;
         if (!text) continue;
         quota->flags |= limits[i].flag;
@@ -43,7 +43,7 @@ static int change(const struct invocation *call) {
     if (status) return status;
     if (!is_new && !quota.flags)
         return verb_misused(call, "project set needs --sandboxes, --cpus, --memory or --nodes");
-    SCOPED_RESULT dsec_project *project = NULL;
+    AUTO_RESULT dsec_project *project = NULL;
     dsec_error err;
     if ((is_new ? dsec_project_create : dsec_project_update)(&project, call->client, path_of(call), &quota, &err) < 0)
         return verb_failed(call, &err);
@@ -66,17 +66,17 @@ static void print_table(const dsec_projects *projects) {
     for (size_t i = 0; i < projects->count; i++) {
         const dsec_project *p = projects->items[i];
         const dsec_amount *used = p->used;
-        SCOPED char *sandboxes = usage_of(used ? &used->sandboxes : NULL, p->max_sandboxes, format_count),
-                    *cpus = usage_of(used ? &used->millicpus : NULL, p->max_millicpus, format_cpus),
-                    *memory = usage_of(used ? &used->memory_bytes : NULL, p->max_memory_bytes, format_size),
-                    *nodes = usage_of(NULL, p->max_nodes, format_count);
+        AUTO_FREE char *sandboxes = usage_of(used ? &used->sandboxes : NULL, p->max_sandboxes, format_count),
+                       *cpus = usage_of(used ? &used->millicpus : NULL, p->max_millicpus, format_cpus),
+                       *memory = usage_of(used ? &used->memory_bytes : NULL, p->max_memory_bytes, format_size),
+                       *nodes = usage_of(NULL, p->max_nodes, format_count);
         TABLE_ROW(&table, p->path, sandboxes, cpus, memory, nodes, format_time(p->created_unix_ms).text);
     }
     table_print(&table);
 }
 
 static int list(const struct invocation *call) {
-    SCOPED_RESULT dsec_projects *projects = NULL;
+    AUTO_RESULT dsec_projects *projects = NULL;
     dsec_error err;
     if (dsec_project_list(&projects, call->client, path_of(call), &err) < 0) return verb_failed(call, &err);
     if (call->options.json)
@@ -103,7 +103,7 @@ static int remove_each(const struct invocation *call) {
 }
 
 static int audit(const struct invocation *call) {
-    SCOPED_RESULT dsec_audit *entries = NULL;
+    AUTO_RESULT dsec_audit *entries = NULL;
     dsec_error err;
     if (dsec_project_audit(&entries, call->client, path_of(call), &err) < 0) return verb_failed(call, &err);
     if (call->options.json) {

@@ -13,12 +13,12 @@ static int parse_ports(struct port_list *out, const struct invocation *call) {
 
 /* It stops at the first failure, so that each line of output stands for the port in that place. */
 static int run_publish(const struct invocation *call) {
-    SCOPED_PORTS struct port_list ports = {0};
+    AUTO_PORTS struct port_list ports = {0};
     int status = parse_ports(&ports, call);
     if (status) return status;
     json_t *records = json_array();
     for (size_t i = 0; status == 0 && i < ports.count; i++) {
-        SCOPED_RESULT dsec_published_port *made = NULL;
+        AUTO_RESULT dsec_published_port *made = NULL;
         dsec_error err;
         if (dsec_port_publish(&made, call->client, call->operands.items[0], &ports.items[i], &err) < 0)
             status = verb_failed(call, &err);
@@ -39,7 +39,7 @@ static int run_unpublish(const struct invocation *call) {
     for (size_t i = 1; i < call->operands.count; i++)
         if (strchr(call->operands.items[i], ':'))
             return verb_misused(call, "PORT: \"%s\" is more than the port inside", call->operands.items[i]);
-    SCOPED_PORTS struct port_list ports = {0};
+    AUTO_PORTS struct port_list ports = {0};
     int status = parse_ports(&ports, call);
     if (status) return status;
     for (const dsec_published_port *port = ports.items; port < ports.items + ports.count; port++) {

@@ -61,7 +61,7 @@ static dsec_sandbox *inspect(const struct invocation *call, const char *id) {
 
 static int run(const struct invocation *call) {
     struct relay r;
-    SCOPED_RESULT dsec_event *created = relay_begin(&r, call) == 0 ? create(&r, call) : NULL;
+    AUTO_RESULT dsec_event *created = relay_begin(&r, call) == 0 ? create(&r, call) : NULL;
     const char *id = r.signalled_sandbox = created ? created->sandbox->id : NULL;
     if (id && !r.fatal_signal) {
         dsec_exec_opts opts = exec_opts_of(&call->options);
@@ -77,7 +77,7 @@ static int run(const struct invocation *call) {
     dsec_error err;
     bool is_left = id && dsec_sandbox_kill(call->client, id, &err) < 0;
     if (is_left) say("sandbox %s is left to its idle timeout: %s", id, err.message);
-    SCOPED_RESULT dsec_sandbox *ended = id && !is_left && r.done && call->options.json ? inspect(call, id) : NULL;
+    AUTO_RESULT dsec_sandbox *ended = id && !is_left && r.done && call->options.json ? inspect(call, id) : NULL;
     int status = outcome_of_run(call, &r, ended);
     return is_left ? STATUS_PLATFORM : status;
 }

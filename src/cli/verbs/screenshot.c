@@ -22,7 +22,7 @@ static int save(const char *path, dsec_bytes png) {
 }
 
 static json_t *json_of_base64(dsec_bytes bytes) {
-    SCOPED char *text = allocate((bytes.size + 2) / 3 * 4 + 1);
+    AUTO_FREE char *text = allocate((bytes.size + 2) / 3 * 4 + 1);
     EVP_EncodeBlock((uint8_t *)text, (const uint8_t *)bytes.data, (int)bytes.size);
     return json_string_nocheck(text);
 }
@@ -32,7 +32,7 @@ static int run(const struct invocation *call) {
     if (path && strcmp(path, "-") == 0) path = NULL;
     if (!path && !call->options.json && isatty(STDOUT_FILENO))
         return verb_misused(call, "stdout " NOT_FOR_A_TERMINAL ": name a FILE");
-    SCOPED_RESULT dsec_screenshot *shot = NULL;
+    AUTO_RESULT dsec_screenshot *shot = NULL;
     dsec_error err;
     if (dsec_screenshot_take(&shot, call->client, call->operands.items[0], &err) < 0) return verb_failed(call, &err);
     if (path && save(path, shot->png) != 0) return STATUS_FAILED;

@@ -5,7 +5,7 @@
 static int run(const struct invocation *call) {
     dsec_snapshot_opts opts = DSEC_SNAPSHOT_OPTS_INIT;
     opts.on_progress = progress_show_step;
-    SCOPED_RESULT dsec_image *image = NULL;
+    AUTO_RESULT dsec_image *image = NULL;
     dsec_error err;
     int code =
         dsec_sandbox_snapshot(&image, call->client, call->operands.items[0], call->operands.items[1], &opts, &err);

@@ -1,5 +1,5 @@
 /* store, restore, and the verbs of `stored`. */
-#include "cli/allocate.h"
+#include "base/memory.h"
 #include "cli/common_flags.h"
 #include "cli/job_selection.h"
 #include "cli/output.h"
@@ -25,7 +25,7 @@ static int for_each(const struct invocation *call,
     int status = 0;
     json_auto_t *records = json_array();
     for (const char **id = call->operands.items; *id; id++) {
-        SCOPED_RESULT dsec_stored *stored = NULL;
+        AUTO_RESULT dsec_stored *stored = NULL;
         dsec_error err;
         if (act(&stored, call, *id, &err) < 0)
             status = verb_failed(call, &err);
@@ -117,7 +117,7 @@ static void print_table(const dsec_stored *const *items, size_t count) {
     TABLE_ROW(&table, "ID", "IMAGE", "BACKEND", "LEFT", "EXPIRES", "NOW", "PROJECT", "LABELS");
     for (size_t i = 0; i < count; i++) {
         const dsec_stored *s = items[i];
-        SCOPED char *labels = join(s->labels, ",");
+        AUTO_FREE char *labels = join(s->labels, ",");
         TABLE_ROW(&table, s->id, s->image, s->backend, format_duration(s->ttl_left_ms).text,
                   format_time(s->expires_unix_ms).text, *s->latest_id ? s->latest_id : s->restored_as, s->project,
                   labels);
@@ -126,7 +126,7 @@ static void print_table(const dsec_stored *const *items, size_t count) {
 }
 
 static int inspect(const struct invocation *call) {
-    SCOPED_RESULT dsec_stored *stored = NULL;
+    AUTO_RESULT dsec_stored *stored = NULL;
     dsec_error err;
     if (dsec_stored_inspect(&stored, call->client, call->operands.items[0], &err) < 0) return verb_failed(call, &err);
     if (call->options.json)
@@ -151,9 +151,9 @@ static int list(const struct invocation *call) {
     dsec_stored_list_opts opts = DSEC_STORED_LIST_OPTS_INIT;
     opts.flags = o->all ? DSEC_STORED_RESTORED : 0;
     opts.labels = o->labels.items;
-    SCOPED char *job = job_name_of(o->job ? o->job : "");
+    AUTO_FREE char *job = job_name_of(o->job ? o->job : "");
     opts.job = job;
-    SCOPED_RESULT dsec_stored_sandboxes *found = NULL;
+    AUTO_RESULT dsec_stored_sandboxes *found = NULL;
     dsec_error err;
     if (dsec_stored_list(&found, call->client, &opts, &err) < 0) return verb_failed(call, &err);
     if (o->quiet)

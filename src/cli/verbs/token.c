@@ -20,7 +20,7 @@ static uint64_t right_named(const char *name) {
 
 static int read_rights(uint64_t *out, const struct invocation *call) {
     if (!call->options.rights) return 0;
-    SCOPED char *names = allocate_text("%s", call->options.rights);
+    AUTO_FREE char *names = allocate_text("%s", call->options.rights);
     for (char *rest = names, *name; (name = strsep(&rest, ","));) {
         name += strspn(name, " ");
         if (!right_named(name)) return verb_misused(call, "--rights: \"%s\" is none of " RIGHTS, name);
@@ -35,7 +35,7 @@ static int create(const struct invocation *call) {
     opts.note = call->options.note;
     int status = read_rights(&opts.rights, call);
     if (status) return status;
-    SCOPED_RESULT dsec_token *token = NULL;
+    AUTO_RESULT dsec_token *token = NULL;
     dsec_error err;
     if (dsec_token_create(&token, call->client, project_of(call), &opts, &err) < 0) return verb_failed(call, &err);
     if (call->options.json) {
@@ -53,7 +53,7 @@ static void print_table(const dsec_tokens *tokens) {
     for (size_t i = 0; i < tokens->count; i++) {
         const dsec_token *t = tokens->items[i];
         const char *names[RIGHT_NAMES_SIZE];
-        SCOPED char *rights = join(right_names(names, t->rights), ",");
+        AUTO_FREE char *rights = join(right_names(names, t->rights), ",");
         struct quantity_text expiry = format_time(t->expires_unix_ms);
         TABLE_ROW(&table, t->id, t->project, rights, format_time(t->created_unix_ms).text,
                   t->expires_unix_ms ? expiry.text : "never", t->made_by, t->note);
@@ -62,7 +62,7 @@ static void print_table(const dsec_tokens *tokens) {
 }
 
 static int list(const struct invocation *call) {
-    SCOPED_RESULT dsec_tokens *tokens = NULL;
+    AUTO_RESULT dsec_tokens *tokens = NULL;
     dsec_error err;
     if (dsec_token_list(&tokens, call->client, project_of(call), &err) < 0) return verb_failed(call, &err);
     if (call->options.json)
@@ -76,7 +76,7 @@ static int revoke_each(const struct invocation *call) {
     int status = 0;
     json_auto_t *all = json_array();
     for (const char **id = call->operands.items; *id; id++) {
-        SCOPED_RESULT dsec_strings *revoked = NULL;
+        AUTO_RESULT dsec_strings *revoked = NULL;
         dsec_error err;
         if (dsec_token_revoke(&revoked, call->client, *id, &err) < 0) status = verb_failed(call, &err);
         for (size_t i = 0; revoked && i < revoked->count; i++) {

@@ -42,9 +42,9 @@ static void print_nodes(const dsec_nodes *nodes) {
         const dsec_node *node = nodes->items[i];
         const dsec_node_usage *u = node->usage;
         if (!u) continue;
-        SCOPED char *cpu = allocate_text("%.2f/%" PRIu32, u->millicpus / 1000.0, u->cpus),
-                    *memory = allocate_text("%s/%s", format_size(u->memory_bytes).text,
-                                            format_size(u->memory_budget_bytes).text);
+        AUTO_FREE char *cpu = allocate_text("%.2f/%" PRIu32, u->millicpus / 1000.0, u->cpus),
+                       *memory = allocate_text("%s/%s", format_size(u->memory_bytes).text,
+                                               format_size(u->memory_budget_bytes).text);
         TABLE_ROW(&table, node->id, dsec_admission_name(node->admission), format_count(node->sandboxes).text, cpu,
                   memory, format_size(u->cache_bytes).text, format_size(u->memory_room_bytes).text,
                   format_count(u->held).text, format_count(u->freezes + u->machine_pauses).text,
@@ -60,9 +60,9 @@ static void print_sandboxes(const dsec_sandboxes *sandboxes) {
     for (size_t i = 0; i < sandboxes->count; i++) {
         const dsec_sandbox *s = sandboxes->items[i];
         const dsec_usage *u = usage_of(s);
-        SCOPED char *cpu = allocate_text("%.2f", u->millicpus / 1000.0),
-                    *memory =
-                        allocate_text("%s/%s", format_size(u->memory_bytes).text, format_size(s->memory_bytes).text);
+        AUTO_FREE char *cpu = allocate_text("%.2f", u->millicpus / 1000.0),
+                       *memory =
+                           allocate_text("%s/%s", format_size(u->memory_bytes).text, format_size(s->memory_bytes).text);
         TABLE_ROW(&table, s->id, u->held ? "held" : dsec_sandbox_state_name(s->state), dsec_qos_name(s->qos), cpu,
                   format_duration(u->cpu_ns / 1000000).text, memory, format_size(u->cache_bytes).text,
                   format_size(u->swapped_bytes).text, s->project, s->image);
@@ -80,14 +80,14 @@ static void print_record(const dsec_nodes *nodes, const dsec_sandboxes *sandboxe
 
 static int show(const struct invocation *call, bool clears) {
     const struct options *o = &call->options;
-    SCOPED char *job = job_name_of(o->job ? o->job : "");
+    AUTO_FREE char *job = job_name_of(o->job ? o->job : "");
     dsec_list_opts opts = {sizeof opts, DSEC_LIST_PARTIAL | DSEC_LIST_USAGE, o->labels.items, job};
-    SCOPED_RESULT dsec_sandboxes *all = NULL;
-    SCOPED_RESULT dsec_nodes *nodes = NULL;
+    AUTO_RESULT dsec_sandboxes *all = NULL;
+    AUTO_RESULT dsec_nodes *nodes = NULL;
     dsec_error err;
     if (dsec_sandbox_list(&all, call->client, &opts, &err) < 0 || dsec_node_list(&nodes, call->client, &err) < 0)
         return verb_failed(call, &err);
-    SCOPED const dsec_sandbox **sorted = allocate((all->count + 1) * sizeof(dsec_sandbox *));
+    AUTO_FREE const dsec_sandbox **sorted = allocate((all->count + 1) * sizeof(dsec_sandbox *));
     for (size_t i = 0; i < all->count; i++) sorted[i] = all->items[i];
     qsort(sorted, all->count, sizeof(dsec_sandbox *), o->sort && strcmp(o->sort, "memory") == 0 ? by_memory : by_cpu);
     uint64_t rows = o->rows ? o->rows : ROWS;

@@ -2,7 +2,7 @@
 #include "cli/inputs.h"
 
 static int run(const struct invocation *call) {
-    SCOPED char *text = allocate_text("%s%s", call->operands.items[1], call->options.enter ? "\n" : "");
+    AUTO_FREE char *text = allocate_text("%s%s", call->operands.items[1], call->options.enter ? "\n" : "");
     return inputs_send(call, &(dsec_input){DSEC_INPUT_TEXT, .text = text}, 1);
 }
 

@@ -3,7 +3,7 @@
 #include "cli/verb.h"
 
 static int run(const struct invocation *call) {
-    SCOPED_RESULT dsec_sandbox *sandbox = NULL;
+    AUTO_RESULT dsec_sandbox *sandbox = NULL;
     dsec_error err;
     if (dsec_sandbox_wait(&sandbox, call->client, call->operands.items[0], &err) < 0) return verb_failed(call, &err);
     if (call->options.json)

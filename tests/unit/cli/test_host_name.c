@@ -1,4 +1,4 @@
-#include "cli/allocate.h"
+#include "base/memory.h"
 #include "cli/host_name.h"
 #include "unit/base/support.h"
 
@@ -17,7 +17,7 @@ static void each_host_has_one_spelling(void **state) {
         {"[0:0::1]", "::1", true},
         {"FE80::A", "fe80::a", true},
     };
-    for (size_t i = 0; i < LENGTH(cases); i++) {
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct host_name host;
         assert_null(parse_host_name(&host, cases[i].given));
         assert_string_equal(host.text, cases[i].text);
@@ -32,7 +32,7 @@ static void what_is_no_host_is_refused(void **state) {
                                       "[::1]:80", "[a]", "[]",        "-a",        "a-",   "a..b",    "a.",
                                       "*.a",      "a b", "1.2.3.256", "[1.2.3.4]", "\x1b", "é"};
     struct host_name host;
-    for (size_t i = 0; i < LENGTH(bad); i++) assert_non_null(parse_host_name(&host, bad[i]));
+    for (size_t i = 0; i < COUNT_OF(bad); i++) assert_non_null(parse_host_name(&host, bad[i]));
     char name[HOST_NAME_LENGTH_MAX + 2] = {0};
     memset(name, 'a', 64);
     assert_non_null(parse_host_name(&host, name));

@@ -1,11 +1,12 @@
-#include "cli/allocate.h"
+#include "base/memory.h"
 #include "cli/port_list.h"
 #include "unit/base/support.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static void assert_means(const char *text, const char *wanted) {
-    SCOPED_PORTS struct port_list list = {0};
+    AUTO_PORTS struct port_list list = {0};
     assert_null(port_list_add(&list, text));
     char got[200], *end = got;
     for (const dsec_published_port *port = list.items; port < list.items + list.count; port++)
@@ -34,9 +35,9 @@ static void the_rest_is_refused_with_a_reason(void **state) {
         {"[::1]:80:80", "IPv4"}, {"host:80:80", "IPv4"},    {"1:2:3:4", "IPv4"},      {"1-3:7-8", "lengths"},
         {"1-3:7", "lengths"},    {"1:7-8", "lengths"},      {"1-64", "more than 64"},
     };
-    SCOPED_PORTS struct port_list list = {0};
+    AUTO_PORTS struct port_list list = {0};
     assert_null(port_list_add(&list, "1"));
-    for (size_t i = 0; i < LENGTH(cases); i++) {
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
         const char *fault = port_list_add(&list, cases[i][0]);
         if (!fault || !strstr(fault, cases[i][1])) fail_msg("\"%s\" %s", cases[i][0], fault ? fault : "is taken");
         assert_int_equal(list.count, 1);
@@ -49,8 +50,9 @@ static void random_text_gives_valid_ports_or_none(void **state) {
     static const char *const pieces[] = {"1", "9", "0", "65535", ":", ":", "-", "/", "/udp", "10.0.0.1", "x"};
     for (int round = 0; round < 20000; round++) {
         char text[80] = "", *end = text;
-        for (uint64_t left = random_below(8); left > 0; left--) end = stpcpy(end, pieces[random_below(LENGTH(pieces))]);
-        SCOPED_PORTS struct port_list list = {0};
+        for (uint64_t left = random_below(8); left > 0; left--)
+            end = stpcpy(end, pieces[random_below(COUNT_OF(pieces))]);
+        AUTO_PORTS struct port_list list = {0};
         bool is_taken = !port_list_add(&list, text);
         assert_int_equal(is_taken, list.count > 0);
         for (size_t i = 0; i < list.count; i++) {

@@ -1,12 +1,12 @@
+#include "base/memory.h"
 #include "base/text.h"
-#include "cli/allocate.h"
 #include "cli/progress_text.h"
 #include "unit/base/support.h"
 
 #include <string.h>
 
 static void check(char *take_line, const char *expected) {
-    SCOPED char *line = take_line;
+    AUTO_FREE char *line = take_line;
     assert_string_equal(line, expected);
 }
 
@@ -26,7 +26,7 @@ static void any_label_fits_any_terminal_and_cannot_steer_it(void **state) {
         char label[40] = "";
         for (size_t i = random_below(sizeof label); i > 0; i--) label[i - 1] = edges[random_below(sizeof edges - 1)];
         size_t columns = 1 + random_below(100);
-        SCOPED char *line = progress_text(columns, label, random_below(9), random_below(9), "1KiB");
+        AUTO_FREE char *line = progress_text(columns, label, random_below(9), random_below(9), "1KiB");
         assert_true(strlen(line) < columns && text_is_clean(line, strlen(line)));
         assert_true(!strpbrk(line, "\x1b\r\n") && !strstr(line, "\xc2\x9b"));
     }

@@ -9,7 +9,7 @@
 
 /* "LINE REFERENCE NAME;" for each entry, with its fault, if any, in brackets. */
 static char *summary_of(const char *text) {
-    SCOPED char *copy = allocate_text("%s", text);
+    AUTO_FREE char *copy = allocate_text("%s", text);
     struct pull_list list;
     pull_list_parse(&list, copy);
     struct text_builder b;
@@ -25,7 +25,7 @@ static char *summary_of(const char *text) {
 }
 
 static void check(const char *text, const char *expected) {
-    SCOPED char *found = summary_of(text);
+    AUTO_FREE char *found = summary_of(text);
     assert_string_equal(found, expected);
 }
 
@@ -41,7 +41,7 @@ static void an_ambiguous_line_is_a_fault_and_spares_the_rest(void **state) {
                                     "3 c y [a line is REFERENCE [NAME], and \"z\" is a third word];4 d y;");
 }
 
-#define PICK(...) ((const char *[]){__VA_ARGS__})[random_below(LENGTH(((const char *[]){__VA_ARGS__})))]
+#define PICK(...) ((const char *[]){__VA_ARGS__})[random_below(COUNT_OF(((const char *[]){__VA_ARGS__})))]
 
 static void any_spelling_of_a_list_gives_each_name_once_in_order(void **state) {
     (void)state;
@@ -51,7 +51,7 @@ static void any_spelling_of_a_list_gives_each_name_once_in_order(void **state) {
         text_builder_begin(&list);
         text_builder_begin(&expected);
         for (size_t line = 1, lines = random_below(100); line <= lines; line++) {
-            unsigned n = (unsigned)random_below(LENGTH(seen));
+            unsigned n = (unsigned)random_below(COUNT_OF(seen));
             fputs(PICK("", " ", "\t", BOM), list.stream);
             fprintf(list.stream, "r:%u%sn%u", n, PICK(" ", "\t", "   "), n);
             fputs(PICK("", " ", " # a b c"), list.stream);
@@ -59,7 +59,7 @@ static void any_spelling_of_a_list_gives_each_name_once_in_order(void **state) {
             if (!seen[n]) fprintf(expected.stream, "%zu r:%u n%u;", line, n, n);
             seen[n] = true;
         }
-        SCOPED char *text = text_builder_end(&list), *summary = text_builder_end(&expected);
+        AUTO_FREE char *text = text_builder_end(&list), *summary = text_builder_end(&expected);
         check(text, summary);
     }
 }

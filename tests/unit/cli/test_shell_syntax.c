@@ -52,7 +52,7 @@ static const char *const commands[] = {
 
 static void assert_whole_only_at_its_end(const char *command) {
     struct shell_syntax syntax = {0};
-    SCOPED char *lines = allocate_text("%s", command);
+    AUTO_FREE char *lines = allocate_text("%s", command);
     for (char *rest = lines, *line; (line = strsep(&rest, "\n"));)
         if (shell_syntax_feed(&syntax, line) != (rest == NULL)) fail_msg("wrong at \"%s\" in:\n%s", line, command);
 }
@@ -68,7 +68,7 @@ static void assert_bash_accepts(const char *command) {
 
 static void commands_end_with_their_last_line(void **state) {
     (void)state;
-    for (size_t i = 0; i < LENGTH(commands); i++) {
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
         assert_bash_accepts(commands[i]);
         assert_whole_only_at_its_end(commands[i]);
     }
@@ -84,10 +84,10 @@ static void so_they_do_however_they_are_nested(void **state) {
                                               {"case x in x) ", "\n;; esac"},
                                               {": &&\n", ""}};
     for (int round = 0; round < 3000; round++) {
-        SCOPED char *command = allocate_text("%s", commands[random_below(LENGTH(commands))]);
+        AUTO_FREE char *command = allocate_text("%s", commands[random_below(COUNT_OF(commands))]);
         for (uint64_t depth = random_below(5); depth > 0; depth--) {
-            const char *const *wrapper = wrappers[random_below(LENGTH(wrappers))];
-            SCOPED char *inner = command;
+            const char *const *wrapper = wrappers[random_below(COUNT_OF(wrappers))];
+            AUTO_FREE char *inner = command;
             command = allocate_text("%s%s%s", wrapper[0], inner, wrapper[1]);
         }
         assert_whole_only_at_its_end(command);
@@ -102,7 +102,7 @@ static void mistakes_and_excess_do_no_harm(void **state) {
         struct shell_syntax syntax = {0};
         for (int lines = 0; lines < 3; lines++) {
             size_t length = random_below(600);
-            SCOPED char *line = allocate_text("%*s", (int)length, "");
+            AUTO_FREE char *line = allocate_text("%*s", (int)length, "");
             for (size_t i = 0, range = 1 + random_below(sizeof alphabet - 1); i < length; i++)
                 line[i] = alphabet[random_below(range)];
             bool is_whole = shell_syntax_feed(&syntax, line);
