@@ -1,16 +1,14 @@
 #include "cli/help.h"
 
+#include "base/text.h"
 #include "cli/allocate.h"
 #include "cli/arguments.h"
 #include "cli/program.h"
 
-#include <string.h>
-
 void help_overview(FILE *to, const struct verb *const *verbs, const char *group) {
     fprintf(to, "Usage: dsec %sVERB [FLAGS] [ARGUMENTS]\n\nVerbs:\n", group);
     for (; *verbs; verbs++)
-        if (strncmp((*verbs)->name, group, strlen(group)) == 0)
-            fprintf(to, "  %-16s%s\n", (*verbs)->name, (*verbs)->summary);
+        if (text_starts_with((*verbs)->name, group)) fprintf(to, "  %-16s%s\n", (*verbs)->name, (*verbs)->summary);
     fputs("\n`dsec VERB --help` describes a verb, --json prints its result as JSON, and `dsec --version` prints the "
           "version.\n"
           "\nEnvironment:\n"

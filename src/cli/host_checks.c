@@ -21,7 +21,6 @@
 #define CGROUP_ROOT "/sys/fs/cgroup"
 #define OTHER_KERNEL "boot your distribution's standard kernel, or one built with "
 #define OTHER_FILESYSTEM "give dsecd a --state-dir on ext4, XFS or Btrfs"
-#define GIBIBYTE (UINT64_C(1) << 30)
 
 enum { ZFS_MAGIC = 0x2fc12fc1, DESCRIPTORS_WANTED = 8192, ROOM_WANTED_GIB = 10 };
 
@@ -213,9 +212,7 @@ struct finding check_state_filesystem(const char *state_dir) {
 struct finding check_state_room(const char *state_dir) {
     struct statfs fs = filesystem_of(state_dir);
     uint64_t bytes = (uint64_t)fs.f_bavail * (uint64_t)fs.f_frsize;
-    enum verdict verdict = bytes < GIBIBYTE                     ? VERDICT_MISSING
-                           : bytes < ROOM_WANTED_GIB * GIBIBYTE ? VERDICT_WARNING
-                                                                : VERDICT_OK;
+    enum verdict verdict = bytes < GIB ? VERDICT_MISSING : bytes < ROOM_WANTED_GIB * GIB ? VERDICT_WARNING : VERDICT_OK;
     return finding_new(verdict,
                        "free some space, or give dsecd another --state-dir: an import needs twice the image's size",
                        "%s free for %s", format_size(bytes).text, state_dir);

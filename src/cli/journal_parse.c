@@ -1,4 +1,5 @@
 #include "base/error.h"
+#include "base/text.h"
 #include "cli/allocate.h"
 #include "cli/journal_lines.h"
 
@@ -248,12 +249,11 @@ static void parse_line(struct parser *p, const char *line, size_t size) {
 }
 
 int journal_parse(struct parsed_journal *out, FILE *file, dsec_error *err) {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
     struct parser p = {out};
     AUTO_FREE char *line = NULL;
     size_t room = 0, number = 0;
     for (ssize_t size; (size = getline(&line, &room, file)) >= 0;) {
-        size_t skipped = number++ == 0 && strncmp(line, byte_order_mark, 3) == 0 ? 3 : 0;
+        size_t skipped = number++ == 0 ? text_mark_length(line, (size_t)size) : 0;
         skipped += strspn(line + skipped, " \t\r\n");
         if (skipped < (size_t)size) parse_line(&p, line + skipped, (size_t)size - skipped);
         if (p.failure.code) return error_set(err, -EINVAL, "line %zu: %s", number, p.failure.message);

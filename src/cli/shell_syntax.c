@@ -1,6 +1,7 @@
 #include "cli/shell_syntax.h"
 
 #include "base/memory.h"
+#include "base/text.h"
 
 #include <string.h>
 
@@ -51,12 +52,8 @@ static void push(struct shell_syntax *s, enum construct construct) {
     if (construct == SUBSHELL || construct == SUBSTITUTION) s->in_word = s->in_arguments = s->in_pattern = false;
 }
 
-static bool starts(const char *at, const char *prefix) {
-    return strncmp(at, prefix, strlen(prefix)) == 0;
-}
-
 static bool is_word(const char *at, const char *word) {
-    return starts(at, word) && strcspn(at, WORD_ENDS) == strlen(word);
+    return text_starts_with(at, word) && strcspn(at, WORD_ENDS) == strlen(word);
 }
 
 /* Each scanner consumes at least one character, and returns how many. */
@@ -70,9 +67,10 @@ static size_t scan_word_part(struct shell_syntax *s, const char *at) {
                  {"`", BACKQUOTES, true},     {"$'", ANSI_QUOTES, false}, {"'", SINGLE_QUOTES, false},
                  {"\"", DOUBLE_QUOTES, false}};
     s->in_word = true;
-    if (at[0] == '\\' || starts(at, "$$")) return at[1] ? 2 : 1;
+    if (at[0] == '\\' || text_starts_with(at, "$$")) return at[1] ? 2 : 1;
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
-        if (!starts(at, parts[i].opener) || (innermost(s) == DOUBLE_QUOTES && !parts[i].in_double_quotes)) continue;
+        if (!text_starts_with(at, parts[i].opener) || (innermost(s) == DOUBLE_QUOTES && !parts[i].in_double_quotes))
+            continue;
         push(s, parts[i].construct);
         if (parts[i].construct == ARITHMETIC) push(s, ARITHMETIC); /* one for each parenthesis */
         return strlen(parts[i].opener);
@@ -143,18 +141,18 @@ static size_t scan_operator(struct shell_syntax *s, const char *at) {
     s->in_word = false;
     if (*at == ' ' || *at == '\t') return 1;
     if (*at == '(' || *at == ')') return scan_parenthesis(s, at);
-    if (starts(at, "<<<")) return 3;
-    if (starts(at, "<<")) return scan_heredoc_operator(s, at);
-    if (starts(at, "<(") || starts(at, ">(")) {
+    if (text_starts_with(at, "<<<")) return 3;
+    if (text_starts_with(at, "<<")) return scan_heredoc_operator(s, at);
+    if (text_starts_with(at, "<(") || text_starts_with(at, ">(")) {
         push(s, SUBSTITUTION);
         return 2;
     }
-    if (*at == '<' || *at == '>' || starts(at, "&>")) {
+    if (*at == '<' || *at == '>' || text_starts_with(at, "&>")) {
         s->in_arguments = true;
         return at[1] == '&' || at[1] == '|' ? 2 : 1;
     }
     size_t length = strspn(at, *at == ';' ? ";&" : "&|");
-    s->needs_command = *at == '|' || starts(at, "&&");
+    s->needs_command = *at == '|' || text_starts_with(at, "&&");
     if (!s->in_pattern || *at != '|') s->in_arguments = false;
     if (*at == ';' && length > 1 && innermost(s) == CASE) s->in_pattern = true;
     return length;
@@ -179,7 +177,7 @@ static size_t scan_word_start(struct shell_syntax *s, const char *at) {
 
 static size_t scan(struct shell_syntax *s, const char *at) {
     if (innermost(s) >= ARITHMETIC) return scan_inside_word(s, at);
-    if (s->in_word && starts(at, "=(")) {
+    if (s->in_word && text_starts_with(at, "=(")) {
         push(s, ARRAY);
         s->in_word = false;
         return 2;

@@ -1,5 +1,6 @@
 #include "workflow/sandbox_calls.h"
 
+#include "base/memory.h"
 #include "base/text.h"
 
 #include <stdio.h>
@@ -126,7 +127,7 @@ void command_outcome_note(struct command_outcome *outcome, const Dsec__V1__ExecR
     if (!result) return;
     *outcome = (struct command_outcome){outcome->exec_id,  outcome->pid,        result->cause,    result->blame,
                                         result->exit_code, (int)result->signal, result->truncated};
-    const char *ending = (size_t)result->cause < sizeof endings / sizeof *endings ? endings[result->cause] : NULL;
+    const char *ending = (size_t)result->cause < COUNT_OF(endings) ? endings[result->cause] : NULL;
     snprintf(outcome->detail, sizeof outcome->detail, "the command %s, with status %d%s%.160s",
              ending ? ending : "exited", result->exit_code, *result->detail ? ": " : "", result->detail);
     text_scrub(outcome->detail);

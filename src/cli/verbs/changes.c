@@ -1,4 +1,6 @@
 /* commit and diff. */
+#include "base/fd.h"
+#include "base/memory.h"
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/records.h"
@@ -13,7 +15,7 @@
 static const char *reason_name(dsec_omission_reason reason) {
     static const char *const names[] = {"unknown",     "excluded", "history", "temporary",
                                         "credentials", "platform", "unfit"};
-    return names[(size_t)reason < sizeof names / sizeof *names ? reason : 0];
+    return names[(size_t)reason < COUNT_OF(names) ? reason : 0];
 }
 
 static json_t *with_left_out(json_t *record, const dsec_left_out *left_out) {
@@ -96,12 +98,7 @@ static int list(const struct invocation *call, const dsec_diff_opts *opts) {
 }
 
 static int write_part(void *fd, const void *data, size_t size) {
-    for (size_t done = 0; done < size;) {
-        ssize_t n = TEMP_FAILURE_RETRY(write(*(int *)fd, (const char *)data + done, size - done));
-        if (n < 0) return -errno;
-        done += (size_t)n;
-    }
-    return 0;
+    return fd_write_all(*(int *)fd, data, size) < 0 ? -errno : 0;
 }
 
 static int export_to(int fd, const struct invocation *call, const dsec_diff_opts *opts) {

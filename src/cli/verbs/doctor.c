@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "cli/allocate.h"
 #include "cli/density_checks.h"
 #include "cli/host_checks.h"
@@ -17,7 +18,7 @@
 enum { ANSWER_WITHIN_MS = 5000 };
 
 static const char *socket_path(const char *host) {
-    return strncmp(host, UNIX_PREFIX, strlen(UNIX_PREFIX)) == 0 ? host + strlen(UNIX_PREFIX) : NULL;
+    return text_starts_with(host, UNIX_PREFIX) ? host + strlen(UNIX_PREFIX) : NULL;
 }
 
 /* Only a warning: the machine may be being checked before the first start. */

@@ -1,3 +1,4 @@
+#include "base/clock.h"
 #include "cli/allocate.h"
 #include "cli/common_flags.h"
 #include "cli/job_selection.h"
@@ -5,16 +6,12 @@
 #include "cli/records.h"
 #include "cli/table.h"
 
-#include <sys/time.h>
-
 static struct quantity_text time_between(int64_t from_ms, int64_t to_ms) {
     return format_duration(to_ms > from_ms ? (uint64_t)(to_ms - from_ms) : 0);
 }
 
 static void print_table(const dsec_sandboxes *sandboxes) {
-    struct timeval now;
-    gettimeofday(&now, NULL);
-    int64_t now_ms = (int64_t)now.tv_sec * 1000 + now.tv_usec / 1000;
+    int64_t now_ms = clock_unix_ms();
     struct table table = {0};
     TABLE_ROW(&table, "ID", "IMAGE", "STATE", "AGE", "LEFT", "BACKEND", "PROJECT", "LABELS");
     for (size_t i = 0; i < sandboxes->count; i++) {
