@@ -4,6 +4,7 @@
 
 #include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
 
 static _Noreturn void out_of_memory(void) {
     fputs("dsec: out of memory\n", stderr);
@@ -12,6 +13,10 @@ static _Noreturn void out_of_memory(void) {
 
 void *allocate(size_t size) {
     return reallocate(NULL, size);
+}
+
+void *allocate_zeroed(size_t size) {
+    return memset(allocate(size), 0, size);
 }
 
 void *reallocate(void *memory, size_t size) {

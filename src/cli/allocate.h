@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 void *allocate(size_t size) __attribute__((returns_nonnull));
+void *allocate_zeroed(size_t size) __attribute__((returns_nonnull));
 void *reallocate(void *memory, size_t size) __attribute__((returns_nonnull));
 char *allocate_text(const char *format, ...) __attribute__((returns_nonnull, format(printf, 1, 2)));
 

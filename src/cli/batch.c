@@ -56,7 +56,7 @@ static int collect(struct batch *b, dsec_queue *queue, const struct invocation *
 int batch_run(const struct invocation *call, batch_starter *start, int patience_ms) {
     const struct options *o = &call->options;
     size_t count = o->count ? o->count : 1;
-    AUTO_FREE dsec_event **answers = memset(allocate(count * sizeof *answers), 0, count * sizeof *answers);
+    AUTO_FREE dsec_event **answers = allocate_zeroed(count * sizeof *answers);
     json_auto_t *records = o->json ? json_array() : NULL;
     struct batch b = {.answers = answers, .count = count, .records = records};
 

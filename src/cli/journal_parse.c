@@ -22,7 +22,7 @@ static void *block(struct parser *p, size_t size) {
     struct parsed_journal *out = p->out;
     if ((out->block_count & (out->block_count + 1)) == 0)
         out->blocks = reallocate(out->blocks, 2 * (out->block_count + 1) * sizeof *out->blocks);
-    return out->blocks[out->block_count++] = memset(allocate(size), 0, size);
+    return out->blocks[out->block_count++] = allocate_zeroed(size);
 }
 
 static dsec_bytes bytes_of(struct parser *p, const json_t *value, const char *key) {

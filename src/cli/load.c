@@ -194,8 +194,7 @@ int load_run(struct load_result *out, dsec_client *client, const struct load_pla
     plan.create.labels = labels;
 
     *out = (struct load_result){0};
-    AUTO_FREE struct rollout *rollouts =
-        memset(allocate(plan.count * sizeof *rollouts), 0, plan.count * sizeof *rollouts);
+    AUTO_FREE struct rollout *rollouts = allocate_zeroed(plan.count * sizeof *rollouts);
     struct load load = {client, &plan, out, .rollouts = rollouts, .step_ns = FIRST_GUESS_NS, .seed = {1}};
     int code = dsec_queue_new(&load.queue, client, err);
     for (; code >= 0 && load.phase < PHASE_COUNT; load.phase++) code = run_phase(&load, err);

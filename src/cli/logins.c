@@ -22,7 +22,7 @@ struct login {
 static struct login *login_of(struct login **cache, const struct reference *reference) {
     while (*cache && strcmp((*cache)->registry, reference->registry) != 0) cache = &(*cache)->next;
     if (*cache) return *cache;
-    *cache = memset(allocate(sizeof **cache), 0, sizeof **cache);
+    *cache = allocate_zeroed(sizeof **cache);
     memcpy((*cache)->registry, reference->registry, sizeof reference->registry);
     return *cache;
 }

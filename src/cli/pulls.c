@@ -6,8 +6,6 @@
 #include "cli/logins.h"
 #include "cli/progress.h"
 
-#include <string.h>
-
 enum { RETRY_GAP_MS = 250 };
 
 /* Free without an entry. Otherwise its pull is under way, or is to start at `due_ns`. */
@@ -90,7 +88,7 @@ static int follow(struct run *r, dsec_error *err) {
 }
 
 int pulls_run(struct pulls *pulls, dsec_client *client, dsec_error *err) {
-    AUTO_FREE struct slot *slots = memset(allocate(pulls->jobs * sizeof *slots), 0, pulls->jobs * sizeof *slots);
+    AUTO_FREE struct slot *slots = allocate_zeroed(pulls->jobs * sizeof *slots);
     struct run r = {.pulls = pulls, .slots = slots};
     int code = dsec_queue_new(&r.queue, client, err);
     if (code == 0) code = follow(&r, err);

@@ -1,9 +1,10 @@
 #include "cli/records.h"
 
 #include "base/error.h"
-#include "base/memory.h"
+#include "cli/allocate.h"
 #include "cli/output.h"
 #include "cli/port_list.h"
+#include "cli/start_phases.h"
 #include "cli/status.h"
 #include "cli/unicode.h"
 
@@ -84,12 +85,11 @@ static json_t *usage_record(const dsec_usage *usage) {
 
 static json_t *start_times_record(const dsec_start_times *times) {
     json_t *record = json_object();
-    put_number(record, "admission_us", times->admission_us);
-    put_number(record, "images_us", times->images_us);
-    put_number(record, "queue_us", times->queue_us);
-    put_number(record, "instance_us", times->instance_us);
-    put_number(record, "agent_us", times->agent_us);
-    put_number(record, "record_us", times->record_us);
+    struct start_phases phases = start_phases_of(times);
+    for (size_t i = 0; i < START_PHASE_COUNT; i++) {
+        AUTO_FREE char *key = allocate_text("%s_us", phases.items[i].name);
+        put_number(record, key, phases.items[i].duration_us);
+    }
     return record;
 }
 
@@ -190,6 +190,13 @@ json_t *image_record(const dsec_image *image) {
     for (size_t i = 0; i < image->layer_count; i++) json_array_append_new(layers, layer_record(image->layers[i]));
     put(record, "layers", layers);
     return record;
+}
+
+void print_new_image(const dsec_image *image, bool as_json) {
+    if (as_json)
+        print_json(image_record(image));
+    else
+        print_line("%s", image->digest);
 }
 
 static json_t *traffic_record(const dsec_image_traffic *traffic) {

@@ -16,6 +16,8 @@ json_t *project_record(const dsec_project *project);
 json_t *audit_record(const dsec_audit_entry *entry);
 json_t *token_record(const dsec_token *token);
 json_t *image_record(const dsec_image *image);
+/* Prints its record, or else its digest. */
+void print_new_image(const dsec_image *image, bool as_json);
 /* Without its layers. */
 json_t *listed_image_record(const dsec_image *image);
 /* Without its output. */

@@ -1,14 +1,16 @@
-#include "base/text.h"
 #include "cli/docker/docker.h"
-#include "cli/help.h"
 #include "cli/program.h"
 
 struct pool docker_pool;
 
+static void print_version(void) {
+    printf("Docker version 20.10.0, build dsec-%s\n", dsec_version());
+}
+
 static int run_version(const struct invocation *call) {
     dsec_error err;
     if (dsec_ping(call->client, &err) < 0) return daemon_failed(call, &err);
-    printf("Docker version 20.10.0, build dsec-%s\n", dsec_version());
+    print_version();
     return 0;
 }
 
@@ -47,7 +49,7 @@ int main(int argc, char **argv) {
         return program_flushed(0, STATUS_FAILED);
     }
     if (strcmp(*words, "--version") == 0 || strcmp(*words, "-v") == 0) {
-        printf("Docker version 20.10.0, build dsec-%s\n", dsec_version());
+        print_version();
         return program_flushed(0, STATUS_FAILED);
     }
     const char *name = verb_named(&words, &given);

@@ -12,10 +12,7 @@ static int run_build(const struct invocation *call) {
         return verb_misused(call, "give --no-network or --allow, not both");
     AUTO_RESULT dsec_image *image = NULL;
     int status = building_run(&image, call, call->operands.items[0], call->operands.items[1], !call->options.none);
-    if (status == 0 && call->options.json)
-        print_json(image_record(image));
-    else if (status == 0)
-        print_line("%s", image->digest);
+    if (status == 0) print_new_image(image, call->options.json);
     return status;
 }
 
@@ -43,10 +40,7 @@ static int run_tag(const struct invocation *call) {
     dsec_error err;
     if (dsec_image_tag(&image, call->client, call->operands.items[0], call->operands.items[1], &err) < 0)
         return verb_failed(call, &err);
-    if (call->options.json)
-        print_json(image_record(image));
-    else
-        print_line("%s", image->digest);
+    print_new_image(image, call->options.json);
     return 0;
 }
 

@@ -1,5 +1,4 @@
 #include "cli/common_flags.h"
-#include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/records.h"
 
@@ -27,10 +26,7 @@ static int run(const struct invocation *call) {
                         : dsec_image_import(&image, call->client, name, source, &opts, &err);
     progress_clear();
     if (code < 0) return verb_failed(call, &err);
-    if (call->options.json)
-        print_json(image_record(image));
-    else
-        print_line("%s", image->digest);
+    print_new_image(image, call->options.json);
     return 0;
 }
 

@@ -1,6 +1,7 @@
 #include "cli/allocate.h"
 #include "cli/output.h"
 #include "cli/records.h"
+#include "cli/start_phases.h"
 #include "cli/table.h"
 #include "cli/unicode.h"
 #include "cli/verb.h"
@@ -63,11 +64,15 @@ static void print_incidents(dsec_incidents incidents) {
 
 static void add_start_times(struct table *table, const dsec_start_times *t) {
     if (!t) return;
-    uint64_t total_us = t->admission_us + t->images_us + t->queue_us + t->instance_us + t->agent_us + t->record_us;
-    AUTO_FREE char *text = allocate_text(
-        "%.1fms: admission %.1f, images %.1f, queue %.1f, instance %.1f, agent %.1f, record %.1f",
-        (double)total_us / 1e3, (double)t->admission_us / 1e3, (double)t->images_us / 1e3, (double)t->queue_us / 1e3,
-        (double)t->instance_us / 1e3, (double)t->agent_us / 1e3, (double)t->record_us / 1e3);
+    struct start_phases phases = start_phases_of(t);
+    struct text_builder b;
+    uint64_t total_us = 0;
+    for (size_t i = 0; i < START_PHASE_COUNT; i++) total_us += phases.items[i].duration_us;
+    text_builder_begin(&b);
+    fprintf(b.stream, "%.1fms", (double)total_us / 1e3);
+    for (size_t i = 0; i < START_PHASE_COUNT; i++)
+        fprintf(b.stream, "%s %s %.1f", i ? "," : ":", phases.items[i].name, (double)phases.items[i].duration_us / 1e3);
+    AUTO_FREE char *text = text_builder_end(&b);
     TABLE_ROW(table, "started in", text);
 }
 

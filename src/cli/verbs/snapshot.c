@@ -1,4 +1,3 @@
-#include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/records.h"
 
@@ -11,10 +10,7 @@ static int run(const struct invocation *call) {
         dsec_sandbox_snapshot(&image, call->client, call->operands.items[0], call->operands.items[1], &opts, &err);
     progress_clear();
     if (code < 0) return verb_failed(call, &err);
-    if (call->options.json)
-        print_json(image_record(image));
-    else
-        print_line("%s", image->digest);
+    print_new_image(image, call->options.json);
     return 0;
 }
 
