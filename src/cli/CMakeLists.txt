@@ -6,8 +6,8 @@ target_link_libraries(dsec_cli_text PUBLIC dsec_base)
 dsec_library(dsec_cli
   arguments.c batch.c building.c call_files.c call_report.c certificates.c command_reader.c common_flags.c complete.c
   density_checks.c help.c host_checks.c inputs.c job_selection.c journal_parse.c journal_print.c limit_checks.c load.c
-  logins.c outcome.c output.c program.c progress.c pulls.c records.c relay.c signals.c switching.c table.c terminal.c
-  vm_checks.c)
+  logins.c network_checks.c outcome.c output.c program.c progress.c pulls.c records.c relay.c signals.c status.c
+  switching.c table.c terminal.c vm_checks.c)
 # Not dsec_oci: loading libcurl would slow every start. gRPC needs libcrypto in any case.
 target_link_libraries(dsec_cli PUBLIC dsec_base dsec_cli_text dsec_oci_login dsec_sdk_static PkgConfig::CRYPTO
   PkgConfig::JANSSON PkgConfig::ZLIB m)

@@ -56,6 +56,11 @@ bool file_has_word(const char *path, const char *word) {
     return false;
 }
 
+void names_append(char *list, size_t size, const char *prefix, const char *name) {
+    size_t used = strlen(list);
+    snprintf(list + used, size - used, "%s%s%s", used ? ", " : "", prefix, name);
+}
+
 static struct utsname kernel(void) {
     struct utsname name = {0};
     uname(&name);

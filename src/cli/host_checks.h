@@ -17,6 +17,8 @@ struct finding finding_new(enum verdict verdict, const char *remedy, const char 
 
 /* False if it cannot be read. */
 bool file_has_word(const char *path, const char *word);
+/* Adds to a text of names with commas between them, as far as it fits. */
+void names_append(char *list, size_t size, const char *prefix, const char *name);
 
 struct finding check_kernel(void);
 struct finding check_overlayfs(void);

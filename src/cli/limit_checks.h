@@ -1,4 +1,4 @@
-/* Whether this machine can keep sandboxes from one another, and give them a network. They run without any of it. */
+/* Whether this machine can keep sandboxes from one another. They run even if it cannot. */
 #pragma once
 
 #include "cli/host_checks.h"
@@ -7,6 +7,3 @@
 struct finding check_disk_limit(const char *state_dir);
 /* The settings of deploy/raise-limits. */
 struct finding check_shared_limits(void);
-struct finding check_nftables(void);
-struct finding check_veth(void);
-struct finding check_tun(void);

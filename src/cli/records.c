@@ -333,11 +333,6 @@ const char *const *right_names(const char *out[RIGHT_NAMES_SIZE], uint64_t right
     return out;
 }
 
-int exec_status(const dsec_exec *exec) {
-    bool is_result = exec->blame == DSEC_BLAME_WORKLOAD || exec->blame == DSEC_BLAME_CALLER;
-    return is_result && exec->exit_code >= 0 && exec->exit_code <= UINT8_MAX ? exec->exit_code : STATUS_PLATFORM;
-}
-
 static void put_ending(json_t *record, const dsec_exec *exec) {
     put_text(record, "cause", dsec_exec_cause_name(exec->cause));
     put_text(record, "blame", dsec_blame_name(exec->blame));

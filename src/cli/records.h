@@ -31,6 +31,3 @@ enum { RIGHT_NAMES_SIZE = 32 };
 
 /* Fills in a list that ends with NULL, and returns it. */
 const char *const *right_names(const char *out[RIGHT_NAMES_SIZE], uint64_t rights);
-
-/* As a shell would report it, but STATUS_PLATFORM whenever the ending is not the workload's or the caller's doing. */
-int exec_status(const dsec_exec *exec);

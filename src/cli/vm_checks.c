@@ -20,6 +20,12 @@ static struct finding check_found(const char *path, const char *remedy, const ch
     return path ? finding_new(VERDICT_OK, NULL, "%s", path) : finding_new(VERDICT_INFO, remedy, "%s", consequence);
 }
 
+struct finding check_tun(void) {
+    if (access("/dev/net/tun", F_OK) == 0) return finding_new(VERDICT_OK, NULL, "/dev/net/tun is there");
+    return finding_new(VERDICT_INFO, "run `modprobe tun`; in a container, pass in /dev/net/tun",
+                       "no /dev/net/tun, which virtual machines need");
+}
+
 struct finding check_qemu(void) {
     return check_found(FIRST_OF(QEMU_PATHS), "apt install qemu-system-x86",
                        "not found, so no virtual machines without dsecd --vm-monitor-program");

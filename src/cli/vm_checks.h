@@ -3,6 +3,7 @@
 
 #include "cli/host_checks.h"
 
+struct finding check_tun(void);
 struct finding check_qemu(void);
 struct finding check_guest_kernel(void);
 struct finding check_mke2fs(void);

@@ -2,7 +2,6 @@
 #include "cli/arguments.h"
 #include "cli/docker/docker.h"
 #include "cli/outcome.h"
-#include "cli/records.h"
 #include "cli/signals.h"
 
 #include <sys/stat.h>

@@ -2,7 +2,6 @@
 #include "base/image_spelling.h"
 #include "base/text.h"
 #include "cli/docker/docker.h"
-#include "cli/records.h"
 
 struct strings strings_of(const char *const *list) {
     struct strings strings = {0};

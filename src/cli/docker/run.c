@@ -3,7 +3,6 @@
 #include "cli/arguments.h"
 #include "cli/docker/docker.h"
 #include "cli/outcome.h"
-#include "cli/records.h"
 #include "cli/signals.h"
 
 #include <signal.h>

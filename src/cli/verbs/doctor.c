@@ -3,6 +3,7 @@
 #include "cli/density_checks.h"
 #include "cli/host_checks.h"
 #include "cli/limit_checks.h"
+#include "cli/network_checks.h"
 #include "cli/output.h"
 #include "cli/table.h"
 #include "cli/verb.h"
