@@ -17,34 +17,18 @@ struct string_list {
 /* The values of every verb's flags. Zero means that the flag was not given. */
 struct options {
     bool help, json, quiet, all, interactive, terminal, detach, merge, outlive, interrupt, close, follow, archive,
-        start, no_entrypoint, refresh, dry_run, wait, enter, down, up, history, none;
+        start, no_entrypoint, refresh, dry_run, wait, enter, down, up, history, none, worker, as_layer, keep_leftovers,
+        no_leftovers, move, store, keep, ignore_output, once, no_cache;
     const char *backend, *key, *cwd, *user, *name, *state_dir, *path, *platform, *tag, *from_file, *project, *rights,
-        *note, *language, *save, *button, *hold, *group;
+        *note, *language, *save, *button, *hold, *group, *job, *output, *image, *into, *sort, *heavy, *target;
     const char *max_sandboxes, *max_cpus, *max_memory, *max_nodes;
     uint64_t count, memory_bytes, millicpus, processes, ttl_ms, idle_ms, timeout_ms, output_limit, out_offset,
         err_offset, jobs, queue_ms, scratch_bytes, compile_timeout_ms, compile_memory_bytes, disk_bytes,
-        data_disk_bytes, firmware, linger_ms, inodes, open_files, terminals, stored_output_bytes;
+        data_disk_bytes, firmware, linger_ms, inodes, open_files, terminals, stored_output_bytes, lease_ms, grace_ms,
+        pause_after_ms, max_pause_ms, keep_ms, until, qos, interval_ms, duration_ms, load_millicpus, burst, rows;
     struct string_list layers, labels, env, entrypoint, cmd, constraints, devices, inputs, files, fetch, allow, deny,
-        names, protect;
+        names, protect, exclude, kept, restored, steps;
     struct port_list publish;
-    const char *job;
-    bool worker;
-    uint64_t lease_ms, grace_ms, pause_after_ms, max_pause_ms;
-    bool as_layer, keep_leftovers, no_leftovers;
-    const char *output;
-    struct string_list exclude;
-    bool move, store;
-    uint64_t keep_ms;
-    struct string_list kept, restored;
-    const char *image, *into;
-    uint64_t until;
-    bool keep, ignore_output;
-    uint64_t qos, interval_ms, duration_ms, load_millicpus, burst, rows;
-    bool once;
-    const char *sort, *heavy;
-    struct string_list steps;
-    const char *target;
-    bool no_cache;
     /* dsec-docker's own. */
     const char *network, *entrypoint_text, *gpus, *pull, *signal, *time, *format, *type;
     bool remove, force;
