@@ -12,6 +12,9 @@ struct kv;
 
 /* Those of src/jobs, which move with the projects. */
 #define KV_JOBS_PREFIX "jobs/"
+/* Those of src/quota. A project's path follows the first, and a node's id the second. */
+#define KV_LEDGERS_PREFIX "leases"
+#define KV_FENCES_PREFIX "fences/"
 
 struct etcd_options {
     const char *urls;                           /* URL,...; NULL for SQLite */

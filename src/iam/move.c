@@ -13,9 +13,6 @@
 #include <unistd.h>
 
 #define SET_ASIDE_NAME DATABASE_NAME ".moved"
-/* Those of src/quota. They stay behind, since they are of the other store's nodes; a node leases anew as it starts. */
-#define LEASES_PREFIX "leases/"
-#define FENCES_PREFIX "fences/"
 
 struct side {
     struct kv *kv;
@@ -56,7 +53,9 @@ static int put_head(struct side *target, const struct side *source, bool is_movi
 }
 
 static int replace_records(struct side *target, const struct side *source, dsec_error *err) {
-    static const char *const cleared[] = {PROJECTS_PREFIX, TOKENS_PREFIX, JOURNAL_PREFIX, LEASES_PREFIX, FENCES_PREFIX};
+    /* Leases stay behind, since they are of the other store's nodes; a node leases anew as it starts. */
+    static const char *const cleared[] = {PROJECTS_PREFIX, TOKENS_PREFIX, JOURNAL_PREFIX, KV_LEDGERS_PREFIX,
+                                          KV_FENCES_PREFIX};
     if (put_head(target, source, true, err) < 0) return error_code(err);
     for (size_t i = 0; i < COUNT_OF(cleared); i++)
         if (kv_trim(target->kv, cleared[i], 0, err) < 0) return error_code(err);

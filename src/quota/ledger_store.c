@@ -6,14 +6,12 @@
 
 #include <dsec/internal/ledger.pb-c.h>
 
-#define LEDGER_PREFIX "leases"
-#define FENCE_PREFIX "fences/"
 enum { FORMAT = 1 };
 
 char *quotas_ledger_key(const char *project) {
-    size_t size = sizeof LEDGER_PREFIX + strlen(project);
+    size_t size = sizeof KV_LEDGERS_PREFIX + strlen(project);
     char *key = must_realloc(NULL, size);
-    snprintf(key, size, LEDGER_PREFIX "%s", project);
+    snprintf(key, size, KV_LEDGERS_PREFIX "%s", project);
     return key;
 }
 
@@ -96,14 +94,14 @@ int quotas_read(struct amount *used, struct amount *leased, struct kv *kv, const
 }
 
 struct fence {
-    char key[sizeof FENCE_PREFIX + sizeof(struct node_id_text)];
+    char key[sizeof KV_FENCES_PREFIX + sizeof(struct node_id_text)];
     uint64_t first_epoch;
     int64_t revision;
 };
 
 static struct fence fence_of(node_id node) {
     struct fence fence = {0};
-    snprintf(fence.key, sizeof fence.key, FENCE_PREFIX "%s", node_id_format(node).text);
+    snprintf(fence.key, sizeof fence.key, KV_FENCES_PREFIX "%s", node_id_format(node).text);
     return fence;
 }
 
@@ -187,11 +185,12 @@ static bool decode_or_pass(struct ledger *out, const struct kv_entry *entry) {
 int ledger_store_survey(struct buffer *projects, struct buffer *leases, struct ledger_store *store, bool any,
                         dsec_error *err) {
     AUTO_KV_ENTRIES struct kv_entries all = {0};
-    if (ledger_store_check_fence(store, false, err) < 0 || kv_range(&all, store->kv, LEDGER_PREFIX "/", "", 0, err) < 0)
+    if (ledger_store_check_fence(store, false, err) < 0 ||
+        kv_range(&all, store->kv, KV_LEDGERS_PREFIX "/", "", 0, err) < 0)
         return error_code(err);
     for (size_t i = 0; i < all.count; i++) {
         AUTO_LEDGER struct ledger ledger = {0};
-        const char *project = all.items[i].key + strlen(LEDGER_PREFIX);
+        const char *project = all.items[i].key + strlen(KV_LEDGERS_PREFIX);
         if (decode_or_pass(&ledger, &all.items[i]) &&
             (any ? ledger.count > 0 : ledger_find(&ledger, store->self) != NULL))
             buffer_append(projects, project, strlen(project) + 1);
@@ -220,7 +219,7 @@ int ledger_store_reclaim(struct ledger_store *store, node_id node, uint32_t epoc
         if (fence_commit(&fence, store, err) < 0) return error_code(err);
     }
     AUTO_KV_ENTRIES struct kv_entries all = {0};
-    if (kv_range(&all, store->kv, LEDGER_PREFIX "/", "", 0, err) < 0) return error_code(err);
+    if (kv_range(&all, store->kv, KV_LEDGERS_PREFIX "/", "", 0, err) < 0) return error_code(err);
     int result = 0;
     for (size_t i = 0; i < all.count; i++) {
         int code = reclaim_from(store, &all.items[i], node, epoch, err);
