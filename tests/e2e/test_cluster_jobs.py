@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+import dsec as sdk
 from harness.api import pb
 from harness.client import refused
 from harness.settings import eventually, scaled, scaled_ms
@@ -109,3 +110,17 @@ def test_without_etcd_a_job_has_no_lease(new_cluster, name):
     assert cluster.client.jobs.Pause(name=name).paused == 2
     assert cluster.client.jobs.Kill(name=name).sandboxes == 2
     assert [each.wait().cause for each in members] == [pb.SANDBOX_CAUSE_KILLED] * 2
+
+
+def test_python_raises_for_a_node_that_a_call_on_a_job_missed(cluster, name):
+    front, away = cluster.fronts[0], cluster.workers[1]
+    front.client.jobs.Open(name=name, lease_ms=LONG)
+    one_on_each(cluster, name)
+    away.kill()
+    with sdk.Client(front.host) as python:
+        for act in python.inspect_job, python.pause_job, python.resume_job:
+            with pytest.raises(sdk.Unavailable, match=away.node_id):
+                act(name)
+            assert list(act(name, partial=True).unreachable_nodes) == [away.node_id]
+    cluster.mend()
+    assert front.client.jobs.Kill(name=name).job.state == pb.JOB_STATE_ENDED

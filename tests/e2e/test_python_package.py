@@ -37,7 +37,7 @@ def test_every_call_of_the_api_is_there_and_also_blocks():
 
     source = "".join(path.read_text() for path in (PACKAGE / "dsec").glob("*.py"))
     for method in (path.removeprefix("/dsec.v1.") for path in METHOD_PATHS if path.startswith("/dsec.")):
-        assert f'"{method}"' in source or f'_on_job("{method.removeprefix("Jobs/")}"' in source, method
+        assert f'"{method}"' in source or f'act_on_job(self._link, "{method.removeprefix("Jobs/")}"' in source, method
     for name in ("Client", "Sandbox", "Process", "PortStream", "Job"):
         missing = set(dir(getattr(dsec, f"Async{name}"))) - set(dir(getattr(dsec, name))) - {"started"}
         assert not [each for each in missing if not each.startswith("_")]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from dsec.calls import CallResult, Task, run_tasks
 from dsec.errors import DsecError, Unavailable, error_of
 from dsec.images import ClientImages
-from dsec.jobs import AsyncJob
+from dsec.jobs import AsyncJob, act_on_job
 from dsec.link import Link
 from dsec.operating import ClientOperating
 from dsec.options import SandboxOptions, listed, sandbox_spec, thousandths
@@ -155,21 +155,17 @@ class AsyncClient(ClientImages, ClientOperating):
         request = jobs_pb2.ListJobsRequest(include_ended=include_ended)
         return list((await self._link.ask("Jobs/List", jobs_pb2.ListJobsResponse, request, is_safe=True)).jobs)
 
-    async def _on_job(self, verb: str, name: str) -> jobs_pb2.JobResponse:
-        request = jobs_pb2.JobRequest(name=name)
-        return await self._link.ask(f"Jobs/{verb}", jobs_pb2.JobResponse, request, is_safe=True, is_long=True)
+    async def inspect_job(self, name: str, *, partial: bool = False) -> jobs_pb2.JobResponse:
+        return await act_on_job(self._link, "Inspect", name, partial)
 
-    async def inspect_job(self, name: str) -> jobs_pb2.JobResponse:
-        return await self._on_job("Inspect", name)
+    async def pause_job(self, name: str, *, partial: bool = False) -> jobs_pb2.JobResponse:
+        return await act_on_job(self._link, "Pause", name, partial)
 
-    async def pause_job(self, name: str) -> jobs_pb2.JobResponse:
-        return await self._on_job("Pause", name)
+    async def resume_job(self, name: str, *, partial: bool = False) -> jobs_pb2.JobResponse:
+        return await act_on_job(self._link, "Resume", name, partial)
 
-    async def resume_job(self, name: str) -> jobs_pb2.JobResponse:
-        return await self._on_job("Resume", name)
-
-    async def kill_job(self, name: str) -> jobs_pb2.JobResponse:
-        return await self._on_job("Kill", name)
+    async def kill_job(self, name: str, *, partial: bool = False) -> jobs_pb2.JobResponse:
+        return await act_on_job(self._link, "Kill", name, partial)
 
     async def restore(self, stored_id: str, *, queue: float | None = None) -> AsyncSandbox:
         """It comes back under a new id."""

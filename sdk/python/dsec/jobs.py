@@ -5,11 +5,23 @@ from __future__ import annotations
 import asyncio
 import contextlib
 
-from dsec.errors import CallerError, DsecError
+from dsec.errors import CallerError, DsecError, error_named
 from dsec.link import Link
+from dsec.sandbox import require_reached
 from dsec.v1 import jobs_pb2
 
 RENEWALS_PER_LEASE = 4
+
+
+async def act_on_job(link: Link, verb: str, name: str, partial: bool) -> jobs_pb2.JobResponse:
+    """`partial` accepts an answer that leaves out the nodes that could not be reached."""
+    request = jobs_pb2.JobRequest(name=name)
+    answer = await link.ask(f"Jobs/{verb}", jobs_pb2.JobResponse, request, is_safe=True, is_long=True)
+    if answer.HasField("failure"):
+        reason = f"{answer.failed} of the job's {answer.sandboxes} sandboxes failed: {answer.failure.message}"
+        raise error_named(answer.failure.name, reason)
+    require_reached([] if partial else answer.unreachable_nodes)
+    return answer
 
 
 class AsyncJob:
@@ -48,8 +60,7 @@ class AsyncJob:
         if self._link.job_claim == self._claim:
             self._link.job_claim = self._earlier_claim
 
-    async def kill(self) -> jobs_pb2.JobResponse:
-        request = jobs_pb2.JobRequest(name=self.name)
-        answer = await self._link.ask("Jobs/Kill", jobs_pb2.JobResponse, request, is_safe=True, is_long=True)
+    async def kill(self, *, partial: bool = False) -> jobs_pb2.JobResponse:
+        answer = await act_on_job(self._link, "Kill", self.name, partial)
         await self.close()
         return answer

@@ -229,19 +229,20 @@ class AsyncSandbox(SandboxFiles):
         return self._link.stream("Journals/Read", journals_pb2.ReadJournalResponse, request)
 
     async def set_rules(self, *, allow: Sequence[str] = (), deny: Sequence[str] = ()) -> None:
+        """No change to its network is repeated: the first try could still arrive later, and undo a newer one."""
         request = networks_pb2.SetRulesRequest(id=self.id, rules=rules(allow, deny))
-        await self._link.ask("Networks/SetRules", networks_pb2.SetRulesResponse, request, is_safe=True)
+        await self._link.ask("Networks/SetRules", networks_pb2.SetRulesResponse, request, is_safe=False)
 
     async def publish(
         self, port: int, *, udp: bool = False, node_port: int = 0, node_address: str = ""
     ) -> networks_pb2.PublishedPort:
         wanted = networks_pb2.PublishedPort(port=port, udp=udp, node_port=node_port, node_address=node_address)
         request = networks_pb2.PublishRequest(id=self.id, port=wanted)
-        return await self._link.ask("Networks/Publish", networks_pb2.PublishedPort, request, is_safe=True)
+        return await self._link.ask("Networks/Publish", networks_pb2.PublishedPort, request, is_safe=False)
 
     async def unpublish(self, port: int, *, udp: bool = False) -> None:
         request = networks_pb2.UnpublishRequest(id=self.id, port=port, udp=udp)
-        await self._link.ask("Networks/Unpublish", networks_pb2.UnpublishResponse, request, is_safe=True)
+        await self._link.ask("Networks/Unpublish", networks_pb2.UnpublishResponse, request, is_safe=False)
 
     async def connect(self, port: int) -> streams.AsyncPortStream:
         """To a TCP port on its loopback. It needs no network."""
