@@ -251,7 +251,11 @@ void exec_fail_to_start(struct exec *exec, const struct spawn_failure *failure) 
         set_stopped_outcome(&exec->result, exec->stop_cause);
     else
         set_outcome(&exec->result, EXEC_NOT_STARTED, failure->blame, failure->exit_code, 0);
-    conclude(exec, failure->error.message);
+    /* A start may take several processes, and the one that reports cannot tell who killed another. */
+    bool may_be_ours = !exec->stop_cause && failure->blame == BLAME_WORKLOAD && exec->leaf;
+    const char *excuse = may_be_ours ? usage_excuse_start(&exec->usage_before) : NULL;
+    if (excuse) set_outcome(&exec->result, EXEC_NOT_STARTED, BLAME_PLATFORM, STATUS_PLATFORM, 0);
+    conclude(exec, excuse ? excuse : failure->error.message);
 }
 
 struct wire_result exec_result(const struct exec *exec) {

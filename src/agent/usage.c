@@ -26,6 +26,8 @@ enum { TRIVIAL_STALL_US = 1000 };
 #define DISK_LOW_BYTES (64 * MIB)
 enum { DISK_LOW_INODES = 4096, DISK_LOW_PERCENT = 4 };
 
+#define NODE_OUT_OF_MEMORY "the node ran out of memory while the sandbox was below its limit"
+
 static const struct stall_clocks *stall_clocks;
 static int disk_fd = -1;
 
@@ -200,6 +202,12 @@ static bool node_killed_for_memory(const struct usage *before, const struct usag
     return usage_is_cgroup_v1() ? !reached_own_limit(before, after) : after->own_ooms == before->own_ooms;
 }
 
+const char *usage_excuse_start(const struct usage *before) {
+    struct usage after = {0};
+    read_memory_events(&after);
+    return node_killed_for_memory(before, &after) ? NODE_OUT_OF_MEMORY : NULL;
+}
+
 uint64_t usage_take_own_kills(void) {
     static struct usage last;
     struct usage now = {0};
@@ -256,7 +264,7 @@ bool usage_node_disk_has_more(const struct statfs *own) {
 
 static const char *platform_fault(const struct wire_result *result, bool node_killed, const struct waits *waits) {
     /* Even with status 0: a test runner may well survive the loss of a worker, and report something else. */
-    if (node_killed) return "the node ran out of memory while the sandbox was below its limit";
+    if (node_killed) return NODE_OUT_OF_MEMORY;
     const char *excuse = waits_excuse(waits, result);
     if (excuse || result->exit_code == 0) return excuse;
     return usage_node_disk_is_full() ? "the node's disk is full, or nearly" : NULL;

@@ -52,6 +52,9 @@ void usage_sample(const struct leaf *leaf);
 const char *usage_judge(struct wire_result *result, const struct usage *before, const struct leaf *leaf,
                         uint64_t held_back_ns);
 
+/* For a command that did not start: why that is the platform's fault, or NULL. */
+const char *usage_excuse_start(const struct usage *before);
+
 /* The number after `label` in an open kernel file; 0 if either is missing. */
 uint64_t usage_statistic(int fd, const char *label);
 /* The same, in a file of a cgroup. */

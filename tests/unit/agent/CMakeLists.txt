@@ -9,3 +9,4 @@ dsec_test(test_agent_meminfo SOURCES test_meminfo.c ${PROJECT_SOURCE_DIR}/src/ag
 set(agent ${PROJECT_SOURCE_DIR}/src/agent)
 dsec_test(test_agent_shell_files SOURCES test_shell_files.c ${agent}/elf_needs.c ${agent}/settings.c ${agent}/shell_files.c
           LIBRARIES dsec_test_support)
+dsec_test(test_agent_usage SOURCES test_usage.c ${agent}/usage.c LIBRARIES dsec_test_support)
