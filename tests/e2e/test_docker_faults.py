@@ -1,10 +1,23 @@
 """dsec-docker's statuses when the platform fails. Harnesses take 1 from `exec` for the command's own."""
 
+import shutil
 import subprocess
 
+import pytest
+
+from harness.api import pb
+from harness.archives import archive, busybox_members
 from harness.client import refused
 from harness.daemon import CRASH_REPORT
-from harness.settings import BUILD, scaled
+from harness.limits import EXT4, loop_disk
+from harness.sandbox import awaiting
+from harness.settings import BUILD, MIB, scaled
+
+
+@pytest.fixture
+def small_disk(scratch):
+    with loop_disk(scratch, 64 * MIB, [*EXT4, "-b", "4096"]) as point:
+        yield point
 
 
 def docker(daemon, *arguments, status=0):
@@ -39,3 +52,19 @@ def test_a_container_that_is_too_busy_to_answer_is_not_taken_for_one_that_has_no
             busy.attach(command).until(b"up")
     assert "1024 calls" in docker(daemon, "exec", busy.id, "true", status=125).stderr
     assert docker(daemon, "wait", busy.id, status=1).stdout == ""
+    assert docker(daemon, "inspect", "-f", "{{.State.Running}}", busy.id).stdout == "true\n"
+    docker(daemon, "rm", "-f", busy.id)
+
+
+@pytest.mark.parametrize("flags", [[], ["--rm"]])
+def test_a_container_whose_command_the_platform_ended_gives_125(small_disk, new_daemon, flags):
+    daemon = new_daemon("--disk-reserve", "0", images=False, state=small_disk / "state")
+    daemon.client.import_image("busybox", archive(*busybox_members()))
+    command = ["sh", "-c", f"{awaiting('/dev/shm/go')}; exit 3"]
+    made = docker(daemon, "run", "-d", *flags, "--network", "none", "--name", "box", "busybox", *command)
+    sandbox = daemon.client.sandbox(made.stdout.strip())
+    (small_disk / "ballast").write_bytes(bytes(shutil.disk_usage(small_disk).free - MIB))
+    sandbox.write("/dev/shm/go", b"")
+    assert sandbox.attach(1).finish().ending[1] == pb.BLAME_PLATFORM
+    for _ in range(2):
+        assert "command was ended" in docker(daemon, "exec", "box", "true", status=125).stderr

@@ -42,7 +42,8 @@ static int describe(struct container *c, dsec_client *client, const dsec_sandbox
     int code = dsec_exec_list(&execs, client, c->id, err);
     if (code == -ESRCH || code == -ESHUTDOWN) return 0;
     /* One that is starting has no command yet. One that runs is only too busy to say. */
-    if (code < 0) return code == -EAGAIN && sandbox->state != DSEC_STATE_RUNNING ? 1 : code;
+    if (code == -EAGAIN && sandbox->state == DSEC_STATE_RUNNING) c->state = CONTAINER_RUNNING;
+    if (code < 0) return code == -EAGAIN ? 1 : code;
     if (execs->count == 0) return 1;
     const dsec_exec *first = execs->items[0];
     bool is_kept = first->id == CONTAINER_EXEC_ID;
@@ -107,6 +108,20 @@ int find_container(struct container *out, dsec_client *client, const char *refer
     return count == 1 ? 0 : error_set(err, -EINVAL, "multiple IDs found with provided prefix: %.100s", reference);
 }
 
+/* One that removes itself goes when its command ends, for whatever reason, and then only its journal tells which. */
+static bool platform_ended_command(dsec_client *client, const dsec_sandbox *sandbox) {
+    AUTO_RESULT dsec_journal *journal = NULL;
+    struct container c = {0};
+    if (!container_read_labels(&c, &docker_pool, strings_of(sandbox->labels)) || !c.removes_itself ||
+        dsec_journal_read(&journal, client, sandbox->id, NULL) < 0)
+        return false;
+    for (size_t i = 0; i < journal->count; i++) {
+        const dsec_exec *result = journal->items[i]->result;
+        if (result && result->id == CONTAINER_EXEC_ID) return result->blame == DSEC_BLAME_PLATFORM;
+    }
+    return false;
+}
+
 /* For a reference that no live container has: fails if the last one that had it ended by the platform's doing. */
 static int check_not_lost(dsec_client *client, const char *reference, dsec_error *err) {
     AUTO_RESULT dsec_sandboxes *all = NULL;
@@ -122,7 +137,8 @@ static int check_not_lost(dsec_client *client, const char *reference, dsec_error
                       (container_looks_like_id(reference) && text_starts_with(sandbox->id, reference));
         if (had_it && (!last || sandbox->created_unix_ms >= last->created_unix_ms)) last = sandbox;
     }
-    return last && last->blame == DSEC_BLAME_PLATFORM ? lost(reference, last->detail, err) : 0;
+    if (last && last->blame == DSEC_BLAME_PLATFORM) return lost(reference, last->detail, err);
+    return last && platform_ended_command(client, last) ? lost(reference, "its command was ended", err) : 0;
 }
 
 int find_running(struct container *out, dsec_client *client, const char *reference, dsec_error *err) {

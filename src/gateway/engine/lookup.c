@@ -18,8 +18,9 @@ static bool describe(struct container *c, struct pool *pool, const Dsec__V1__San
                             .millicpus = spec->millicpus,
                             .created_unix_ms = sandbox->created_unix_ms,
                             .has_network = spec->network && spec->network->n_allow,
-                            .state = sandbox->state == DSEC__V1__SANDBOX_STATE__SANDBOX_STATE_PAUSED
-                                         ? CONTAINER_PAUSED
+                            .state = sandbox->state == DSEC__V1__SANDBOX_STATE__SANDBOX_STATE_PAUSED ? CONTAINER_PAUSED
+                                     : sandbox->state == DSEC__V1__SANDBOX_STATE__SANDBOX_STATE_RUNNING
+                                         ? CONTAINER_RUNNING
                                          : CONTAINER_CREATED};
     for (size_t i = 0; i < spec->n_env; i++)
         strings_add(&c->env, pool, pool_copy(pool, spec->env[i].data, spec->env[i].len));
@@ -31,13 +32,14 @@ static bool describe(struct container *c, struct pool *pool, const Dsec__V1__San
     return container_read_labels(c, pool, spec_labels(pool, spec));
 }
 
-/* Returns 0 if it has gone. Asking a paused one would resume it. */
+/* Returns 0 if it has gone. Asking a paused one would resume it. One that is starting, or too busy to answer, keeps
+ * the state of its sandbox. */
 static int read_state(struct container *c, struct exchange *x, dsec_error *err) {
     AUTO_MESSAGE Dsec__V1__ListExecsResponse *list = NULL;
     if (c->state == CONTAINER_PAUSED) return 1;
     int code = call_list_execs(&list, x->session, c->id, err);
     if (code < 0) return code == -ESRCH || code == -ESHUTDOWN ? 0 : code == -EAGAIN ? 1 : code;
-    if (list->n_execs == 0) return 1;
+    if (list->n_execs == 0) return c->state = CONTAINER_CREATED, 1;
     const Dsec__V1__ExecInfo *first = list->execs[0];
     bool is_kept = first->exec_id == CONTAINER_EXEC_ID;
     c->state = is_kept && !first->result ? CONTAINER_RUNNING : CONTAINER_EXITED;
