@@ -42,7 +42,7 @@ static uint64_t pressure_ns(int dir_fd, const char *file, const char *kind) {
 }
 
 static bool read_counters(struct slot_counters *out, const struct vm_slot *slot) {
-    __attribute__((cleanup(slot_fds_fini))) struct slot_fds dirs = {0};
+    AUTO_SLOT_FDS struct slot_fds dirs = {0};
     if (!slot->number || cgroup_slot_open_directories(&dirs, slot->slots, slot->number, NULL) < 0) return false;
     int unified_fd = dirs.fds[HIERARCHY_UNIFIED], memory_fd = dirs.fds[HIERARCHY_MEMORY];
     int cpu_fd = dirs.fds[HIERARCHY_CPU];

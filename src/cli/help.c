@@ -15,6 +15,7 @@ void help_overview(FILE *to, const struct verb *const *verbs, const char *group)
           "  DSEC_HOST     unix:PATH or HOST:PORT, or several with commas (default " DSEC_DEFAULT_HOST ")\n"
           "  DSEC_TOKEN    The token that HOST:PORT needs\n"
           "  DSEC_PROJECT  The project to act in, unless --project names one\n"
+          "  DSEC_JOB      NAME[:EPOCH]: the job that new sandboxes join\n"
           "  DSEC_TLS_CA   Use TLS, and trust this PEM file, or \"system\"\n",
           to);
 }
@@ -28,7 +29,7 @@ void help_verb(const struct verb *verb) {
     printf("Usage: %s %s [FLAGS]%s%s\n\n%s.\n", program_name, verb->name, *verb->operands ? " " : "", verb->operands,
            verb->summary);
     if (verb->details) printf("\n%s\n", verb->details);
-    if (verb->relays_status)
+    if (verb->relays_status && !verb->explains_status)
         puts(
             "\nExits with the command's status: 128+N for signal N, 124 for a timeout, 126 or 127 if it cannot start.\n"
             "125 means that dsec or the platform failed, and says nothing about the command.");

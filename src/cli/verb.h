@@ -81,6 +81,7 @@ struct verb {
     const struct flag *flags[6];
     enum flags_end flags_end;
     bool relays_status;   /* exits with a command's status, and with STATUS_PLATFORM for its own failures */
+    bool explains_status; /* in its details, since it is not simply the command's */
     bool has_no_result;   /* so no --json */
     bool catches_signals; /* see signals.h */
     bool makes_own_client;

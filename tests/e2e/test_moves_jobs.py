@@ -23,13 +23,14 @@ def await_pause(sandbox, cause):
 
 
 @pytest.mark.parametrize("has_lease", [False, True])
-def test_they_go_with_their_job_and_spare_others(client, name, has_lease):
+def test_they_go_with_their_job_and_spare_others(client, dsec, name, has_lease):
     if has_lease:
         client.jobs.Open(name=name, lease_ms=LONG, grace_ms=LONG)
     member, other = (client.create("busybox", job=job) for job in (name, f"{name}x"))
     for sandbox in (member, other):
         store(sandbox)
     assert stored_ids(client, job=name) == [member.id]
+    assert dsec("stored", "ls", "-q", "--job", f"{name}:1").stdout.split() == [member.id.encode()]
     client.jobs.Kill(name=name)
     eventually(lambda: not stored_ids(client, job=name), "it to be removed")
     assert restore(other).inspect().spec.job == f"{name}x"

@@ -153,5 +153,6 @@ const struct verb replay_verb = {
     .operands_max = 1,
     .flags = {replay_flags},
     .relays_status = true,
+    .explains_status = true,
     .run = run_replay,
 };

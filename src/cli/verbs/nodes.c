@@ -158,9 +158,9 @@ const struct verb nodes_verb = {
     .name = "nodes",
     .operands = "",
     .summary = "List the machines of the cluster",
-    .details =
-        "A node is alive, suspect, silent or fenced; and if it takes no sandboxes, draining, cordoned or stalled.\n"
-        "See also `dsec nodes drain`, `dsec nodes undrain` and `dsec nodes fence`.",
+    .details = "A node is alive, suspect, silent or fenced; and if it takes no sandboxes, draining, cordoned, stalled\n"
+               "or pressed.\n"
+               "See also `dsec nodes drain`, `dsec nodes undrain` and `dsec nodes fence`.",
     .run = list,
 };
 
