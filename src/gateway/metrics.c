@@ -7,6 +7,7 @@
 #include "front/calls.h"
 #include "gateway/gateway.h"
 #include "gossip/gossip.h"
+#include "node/activity.h"
 
 #include <fcntl.h>
 #include <stdarg.h>
@@ -61,22 +62,19 @@ static void add_outcomes(struct page *page, const char *backend, const Dsec__V1_
 }
 
 static void add_phases(struct page *page, const char *backend, const Dsec__V1__Activity *activity) {
-    static const char *const names[] = {"admission", "images", "queue", "instance", "agent", "record"};
     const Dsec__V1__StartTimes *t = creates_of(activity, backend)->times;
-    const uint64_t us[] = {t->admission_us, t->images_us, t->queue_us, t->instance_us, t->agent_us, t->record_us};
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        sample(page, (double)us[i] / 1e6, "{backend=\"%s\",phase=\"%s\"}", backend, names[i]);
+    for (enum start_phase phase = 0; phase < START_PHASE_COUNT; phase++)
+        sample(page, (double)start_phase_us(t, phase) / 1e6, "{backend=\"%s\",phase=\"%s\"}", backend,
+               start_phase_name(phase));
 }
 
 static void add_durations(struct page *page, const char *backend, const Dsec__V1__Activity *activity) {
     const Dsec__V1__CreateTotals *c = creates_of(activity, backend);
-    const Dsec__V1__StartTimes *t = c->times;
     for (size_t i = 0; i < activity->n_bucket_bounds_us; i++)
         sample(page, c->buckets ? (double)c->buckets[i] : 0, "_bucket{backend=\"%s\",le=\"%g\"}", backend,
                (double)activity->bucket_bounds_us[i] / 1e6);
     sample(page, (double)c->ready, "_bucket{backend=\"%s\",le=\"+Inf\"}", backend);
-    uint64_t sum_us = t->admission_us + t->images_us + t->queue_us + t->instance_us + t->agent_us + t->record_us;
-    sample(page, (double)sum_us / 1e6, "_sum{backend=\"%s\"}", backend);
+    sample(page, (double)start_total_us(c->times) / 1e6, "_sum{backend=\"%s\"}", backend);
     sample(page, (double)c->ready, "_count{backend=\"%s\"}", backend);
 }
 
@@ -98,26 +96,6 @@ static void add_creates(struct page *page, const Dsec__V1__Node *node) {
 
 typedef uint64_t count_finder(const Dsec__V1__Activity *activity, unsigned cause, unsigned blame);
 
-static uint64_t count_endings(const Dsec__V1__Activity *a, unsigned cause, unsigned blame) {
-    for (size_t i = 0; i < a->n_endings; i++)
-        if (a->endings[i]->cause == cause && a->endings[i]->blame == blame) return a->endings[i]->count;
-    return 0;
-}
-
-static uint64_t count_results(Dsec__V1__ResultCount *const *counts, size_t length, unsigned cause, unsigned blame) {
-    for (size_t i = 0; i < length; i++)
-        if (counts[i]->cause == cause && counts[i]->blame == blame) return counts[i]->count;
-    return 0;
-}
-
-static uint64_t count_execs(const Dsec__V1__Activity *a, unsigned cause, unsigned blame) {
-    return count_results(a->execs, a->n_execs, cause, blame);
-}
-
-static uint64_t count_steps(const Dsec__V1__Activity *a, unsigned cause, unsigned blame) {
-    return count_results(a->steps, a->n_steps, cause, blame);
-}
-
 /* Zeros too: Prometheus sees no increase in a series that first appears as 1. */
 static void add_causes(struct page *page, const ProtobufCEnumDescriptor *causes, count_finder *count,
                        const Dsec__V1__Activity *activity) {
@@ -138,11 +116,11 @@ static void add_sandboxes(struct page *page, const Dsec__V1__Node *node) {
     single(page, "dsec_sandboxes_tearing_down", node->tearing_down, "Ended sandboxes still being taken apart.");
     single(page, "dsec_spares", node->spares, "Containers that are prepared for creates.");
     begin(page, "dsec_sandbox_endings_total", "Sandboxes that have ended.");
-    add_causes(page, &dsec__v1__sandbox_cause__descriptor, count_endings, node->activity);
+    add_causes(page, &dsec__v1__sandbox_cause__descriptor, activity_endings, node->activity);
     begin(page, "dsec_exec_results_total", "Results that readers of commands were given.");
-    add_causes(page, &dsec__v1__exec_cause__descriptor, count_execs, node->activity);
+    add_causes(page, &dsec__v1__exec_cause__descriptor, activity_execs, node->activity);
     begin(page, "dsec_call_results_total", "Results of function calls, one for each input.");
-    add_causes(page, &dsec__v1__exec_cause__descriptor, count_steps, node->activity);
+    add_causes(page, &dsec__v1__exec_cause__descriptor, activity_steps, node->activity);
 }
 
 static void add_resources(struct page *page, const Dsec__V1__Node *node) {

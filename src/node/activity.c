@@ -1,14 +1,22 @@
 #include "node/activity.h"
 
 #include "base/clock.h"
+#include "base/enum_word.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "node/node_private.h"
 
-#include "base/enum_word.h"
-
 static const uint64_t bucket_bounds_us[] = {500,    1000,   2500,    5000,    10000,   25000,    50000,    100000,
                                             250000, 500000, 1000000, 2500000, 5000000, 10000000, 30000000, 120000000};
+
+#define PHASE(name) \
+    { #name, #name "_us", offsetof(Dsec__V1__StartTimes, name##_us) }
+
+static const struct {
+    const char *name, *field;
+    size_t offset;
+} phases[START_PHASE_COUNT] = {PHASE(admission), PHASE(images), PHASE(queue),
+                               PHASE(instance),  PHASE(agent),  PHASE(record)};
 
 struct backend_creates {
     Dsec__V1__CreateTotals message;
@@ -51,9 +59,22 @@ Dsec__V1__Activity *activity_describe(struct activity *a) {
     return &a->message;
 }
 
-static uint64_t *time_of(Dsec__V1__StartTimes *t, enum start_phase phase) {
-    return (uint64_t *[]){
-        &t->admission_us, &t->images_us, &t->queue_us, &t->instance_us, &t->agent_us, &t->record_us}[phase];
+const char *start_phase_name(enum start_phase phase) {
+    return phases[phase].name;
+}
+
+static uint64_t *time_of(const Dsec__V1__StartTimes *t, enum start_phase phase) {
+    return (void *)((char *)t + phases[phase].offset);
+}
+
+uint64_t start_phase_us(const Dsec__V1__StartTimes *t, enum start_phase phase) {
+    return *time_of(t, phase);
+}
+
+uint64_t start_total_us(const Dsec__V1__StartTimes *t) {
+    uint64_t total_us = 0;
+    for (enum start_phase phase = 0; phase < START_PHASE_COUNT; phase++) total_us += start_phase_us(t, phase);
+    return total_us;
 }
 
 void activity_end_phase(struct sandbox *s, enum start_phase phase) {
@@ -82,42 +103,48 @@ static struct backend_creates *creates_of(const struct sandbox *s) {
         "job", (s)->spec->job                          \
     }
 
+static void log_start(const struct sandbox *s) {
+    enum { NAMING_FIELDS = 5 };
+    struct log_field fields[NAMING_FIELDS + START_PHASE_COUNT + 1] = {
+        FIELDS_OF(s), {"backend", s->spec->backend}, {"image", s->spec->image}};
+    for (enum start_phase phase = 0; phase < START_PHASE_COUNT; phase++)
+        fields[NAMING_FIELDS + (size_t)phase] =
+            (struct log_field){phases[phase].field, NULL, start_phase_us(&s->start_times, phase)};
+    log_event(LOG_LEVEL_DEBUG, fields, "sandbox started");
+}
+
 void activity_on_ready(struct sandbox *s) {
     if (s->kind != KIND_SANDBOX) return;
     activity_end_phase(s, START_RECORD);
     struct backend_creates *c = creates_of(s);
-    Dsec__V1__StartTimes *t = &s->start_times;
-    uint64_t total_us = 0;
-    for (enum start_phase phase = START_ADMISSION; phase <= START_RECORD; phase++) {
-        total_us += *time_of(t, phase);
-        *time_of(&c->times, phase) += *time_of(t, phase);
-    }
+    for (enum start_phase phase = 0; phase < START_PHASE_COUNT; phase++)
+        *time_of(&c->times, phase) += start_phase_us(&s->start_times, phase);
     c->message.ready++;
+    uint64_t total_us = start_total_us(&s->start_times);
     for (size_t i = 0; i < COUNT_OF(c->buckets); i++) c->buckets[i] += total_us <= bucket_bounds_us[i];
-    log_event(LOG_LEVEL_DEBUG,
-              (struct log_field[]){FIELDS_OF(s),
-                                   {"backend", s->spec->backend},
-                                   {"image", s->spec->image},
-                                   {"admission_us", NULL, t->admission_us},
-                                   {"images_us", NULL, t->images_us},
-                                   {"queue_us", NULL, t->queue_us},
-                                   {"instance_us", NULL, t->instance_us},
-                                   {"agent_us", NULL, t->agent_us},
-                                   {"record_us", NULL, t->record_us},
-                                   {0}},
-              "sandbox started");
+    log_start(s);
+}
+
+static Dsec__V1__EndingCount *find_ending(const Dsec__V1__Activity *m, unsigned cause, unsigned blame) {
+    for (size_t i = 0; i < m->n_endings; i++)
+        if (m->endings[i]->cause == cause && m->endings[i]->blame == blame) return m->endings[i];
+    return NULL;
+}
+
+uint64_t activity_endings(const Dsec__V1__Activity *m, unsigned cause, unsigned blame) {
+    const Dsec__V1__EndingCount *found = find_ending(m, cause, blame);
+    return found ? found->count : 0;
 }
 
 static void count_ending(Dsec__V1__Activity *m, const Dsec__V1__Ending *ending) {
-    size_t i = 0;
-    while (i < m->n_endings && (m->endings[i]->cause != ending->cause || m->endings[i]->blame != ending->blame)) i++;
-    if (i == m->n_endings) {
+    Dsec__V1__EndingCount *found = find_ending(m, ending->cause, ending->blame);
+    if (!found) {
         Dsec__V1__EndingCount first = {PROTOBUF_C_MESSAGE_INIT(&dsec__v1__ending_count__descriptor), ending->cause,
                                        ending->blame};
-        m->endings = must_realloc(m->endings, ++m->n_endings * sizeof *m->endings);
-        m->endings[i] = must_copy(&first, sizeof first);
+        m->endings = must_realloc(m->endings, (m->n_endings + 1) * sizeof *m->endings);
+        found = m->endings[m->n_endings++] = must_copy(&first, sizeof first);
     }
-    m->endings[i]->count++;
+    found->count++;
 }
 
 static void on_create_failed(const struct sandbox *s) {
@@ -157,16 +184,32 @@ void activity_on_refused(struct activity *a, uint32_t count) {
     a->message.refused_creates += count;
 }
 
+static Dsec__V1__ResultCount *find_result(Dsec__V1__ResultCount *const *counts, size_t length, unsigned cause,
+                                          unsigned blame) {
+    for (size_t i = 0; i < length; i++)
+        if (counts[i]->cause == cause && counts[i]->blame == blame) return counts[i];
+    return NULL;
+}
+
+uint64_t activity_execs(const Dsec__V1__Activity *m, unsigned cause, unsigned blame) {
+    const Dsec__V1__ResultCount *found = find_result(m->execs, m->n_execs, cause, blame);
+    return found ? found->count : 0;
+}
+
+uint64_t activity_steps(const Dsec__V1__Activity *m, unsigned cause, unsigned blame) {
+    const Dsec__V1__ResultCount *found = find_result(m->steps, m->n_steps, cause, blame);
+    return found ? found->count : 0;
+}
+
 static void count_result(Dsec__V1__ResultCount ***counts, size_t *length, const Dsec__V1__ExecResult *result) {
-    size_t i = 0;
-    while (i < *length && ((*counts)[i]->cause != result->cause || (*counts)[i]->blame != result->blame)) i++;
-    if (i == *length) {
+    Dsec__V1__ResultCount *found = find_result(*counts, *length, result->cause, result->blame);
+    if (!found) {
         Dsec__V1__ResultCount first = {PROTOBUF_C_MESSAGE_INIT(&dsec__v1__result_count__descriptor), result->cause,
                                        result->blame};
-        *counts = must_realloc(*counts, ++*length * sizeof **counts);
-        (*counts)[i] = must_copy(&first, sizeof first);
+        *counts = must_realloc(*counts, (*length + 1) * sizeof **counts);
+        found = (*counts)[(*length)++] = must_copy(&first, sizeof first);
     }
-    (*counts)[i]->count++;
+    found->count++;
 }
 
 void sandbox_count_exec(const struct sandbox *s, const Dsec__V1__ExecResult *result) {

@@ -7,7 +7,24 @@
 struct activity;
 
 /* The fields of dsec.v1.StartTimes, in order. */
-enum start_phase { START_ADMISSION, START_IMAGES, START_QUEUE, START_INSTANCE, START_AGENT, START_RECORD };
+enum start_phase {
+    START_ADMISSION,
+    START_IMAGES,
+    START_QUEUE,
+    START_INSTANCE,
+    START_AGENT,
+    START_RECORD,
+    START_PHASE_COUNT
+};
+
+const char *start_phase_name(enum start_phase phase);
+uint64_t start_phase_us(const Dsec__V1__StartTimes *times, enum start_phase phase);
+uint64_t start_total_us(const Dsec__V1__StartTimes *times);
+
+/* How many ended with that cause and blame. */
+uint64_t activity_endings(const Dsec__V1__Activity *activity, unsigned cause, unsigned blame);
+uint64_t activity_execs(const Dsec__V1__Activity *activity, unsigned cause, unsigned blame);
+uint64_t activity_steps(const Dsec__V1__Activity *activity, unsigned cause, unsigned blame);
 
 struct activity *activity_new(void);
 void activity_free(struct activity *activity);
