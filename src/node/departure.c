@@ -14,8 +14,6 @@
 #define KEEP_DEFAULT_MS (UINT64_C(7) * 24 * 3600 * 1000)
 #define CAUSE_STORED DSEC__V1__SANDBOX_CAUSE__SANDBOX_CAUSE_STORED
 
-static const dsec_error node_stops = {-EAGAIN, "the node is stopping"};
-
 static struct departure *departure_of(struct lane_job *job) {
     return CONTAINER_OF(job, struct departure, job);
 }
@@ -86,7 +84,7 @@ static void give_up(struct departure *d, const dsec_error *failure, int (*tidy)(
     if (d->sandbox->ending.cause) {
         sandbox_ended_error(d->sandbox, &why);
     } else {
-        why = d->node->quiescent ? node_stops : *failure;
+        why = d->node->quiescent ? node_stopping_error : *failure;
         error_prefix(&why, "sandbox %s goes on, as it could not be stored", d->sandbox->id);
     }
     let_go(d);
@@ -208,7 +206,7 @@ static int begin(struct sandbox *s, struct store_wishes wishes, dsec_error *err)
 }
 
 int sandbox_store(struct store_waiter *waiter, struct sandbox *s, struct store_wishes wishes, dsec_error *err) {
-    if (s->node->quiescent) return error_set(err, node_stops.code, "%s", node_stops.message);
+    if (node_check_not_stopping(s->node, err) < 0) return error_code(err);
     if (store_wishes_check(wishes, err) < 0 || (!s->departure && begin(s, wishes, err) < 0)) return error_code(err);
     waiter->departure = s->departure;
     DL_APPEND(s->departure->waiters, waiter);
@@ -253,7 +251,7 @@ void departures_go_on(struct node *node) {
 void departures_quiesce(struct node *node) {
     for (struct departure *d = node->departures; d; d = d->next) {
         d->progress.abandoned = true;
-        answer(d, &node_stops);
+        answer(d, &node_stopping_error);
     }
 }
 

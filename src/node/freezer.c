@@ -5,11 +5,8 @@
 #include <assert.h>
 #include <utlist.h>
 
-enum { REQUESTS_MAX = 256 };
 /* A short pause then costs neither the sandbox its memory nor the node any work. */
 enum { PUSH_OUT_AFTER_MS = 1000 };
-
-static const dsec_error node_stops = {-EAGAIN, "the node is stopping"};
 
 void freezer_finish_oldest(struct freezer *f, const dsec_error *failure) {
     AUTO_FREE struct freezer_request *request = f->requests;
@@ -38,7 +35,7 @@ void freezer_answer_holds(struct freezer *f, const dsec_error *failure) {
 }
 
 static void fail_all(struct freezer *f) {
-    dsec_error why = node_stops;
+    dsec_error why = node_stopping_error;
     if (f->sandbox->ending.cause) sandbox_ended_error(f->sandbox, &why);
     while (f->requests) freezer_finish_oldest(f, &why);
     freezer_answer_holds(f, &why);
@@ -135,11 +132,7 @@ void freezer_close(struct sandbox *s) {
 }
 
 static int check_request(const struct sandbox *s, dsec_error *err) {
-    if (!s->backend || !s->backend->ops->freezer)
-        return error_set(err, -ENOTSUP, "sandbox %s has the backend \"%s\", which cannot do that", s->id,
-                         s->spec->backend);
-    if (sandbox_require_running(s, err) < 0) return error_code(err);
-    return s->node->quiescent ? error_set(err, node_stops.code, "%s", node_stops.message) : 0;
+    return sandbox_check_request(s, s->backend && s->backend->ops->freezer, err);
 }
 
 static void enqueue(struct sandbox *s, struct freezer_request request) {
@@ -151,9 +144,7 @@ static void enqueue(struct sandbox *s, struct freezer_request request) {
 
 int freezer_ask(struct sandbox *s, enum pause_cause cause, machine_done done, void *context, dsec_error *err) {
     if (check_request(s, err) < 0) return error_code(err);
-    if (s->freezer && s->freezer->request_count >= REQUESTS_MAX)
-        return error_set(err, -EAGAIN, "sandbox %s already has %d requests waiting, which is the limit", s->id,
-                         REQUESTS_MAX);
+    if (s->freezer && sandbox_check_queue(s, s->freezer->request_count, err) < 0) return error_code(err);
     enqueue(s, (struct freezer_request){cause, done, context});
     return 0;
 }

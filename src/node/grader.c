@@ -69,14 +69,13 @@ static void making_free(struct making *m) {
 }
 
 static void on_restacked(void *context, const struct image_stack *take_stack, const dsec_error *failure) {
-    static const dsec_error node_stops = {-EAGAIN, "the node is stopping"};
     struct making *m = context;
     const struct sandbox *original = m->original;
     struct node *node = original->node;
     struct sandbox *grader = NULL;
     if (!failure && (node->quiescent || node->admission.on_fence_done)) {
         images_release(node->options.host->images, take_stack);
-        failure = &node_stops;
+        failure = &node_stopping_error;
     } else if (!failure) {
         grader = sandbox_new_hidden(node, KIND_GRADER, original->project, spec_of(original->spec, m->request));
         sandbox_ref(grader);

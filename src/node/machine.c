@@ -5,10 +5,6 @@
 #include <assert.h>
 #include <utlist.h>
 
-enum { REQUESTS_MAX = 256 };
-
-static const dsec_error node_stops = {-EAGAIN, "the node is stopping"};
-
 bool machine_goes_on(const struct machine *m) {
     return m->sandbox->state < SANDBOX_STOPPING && !m->sandbox->node->quiescent;
 }
@@ -24,14 +20,8 @@ void machine_job_over(struct machine *m) {
 }
 
 int machine_check_request(const struct sandbox *s, bool is_able, dsec_error *err) {
-    if (!is_able)
-        return error_set(err, -ENOTSUP, "sandbox %s has the backend \"%s\", which cannot do that", s->id,
-                         s->spec->backend);
-    if (sandbox_require_running(s, err) < 0) return error_code(err);
-    if (s->node->quiescent) return error_set(err, node_stops.code, "%s", node_stops.message);
-    if (s->machine->request_count < REQUESTS_MAX) return 0;
-    return error_set(err, -EAGAIN, "sandbox %s already has %d requests waiting, which is the limit", s->id,
-                     REQUESTS_MAX);
+    if (sandbox_check_request(s, is_able, err) < 0) return error_code(err);
+    return sandbox_check_queue(s, s->machine->request_count, err);
 }
 
 void machine_enqueue(struct machine *m, struct machine_request *request) {
@@ -91,7 +81,7 @@ static bool should_stop_agent(const struct machine *m) {
 
 static void wind_down(struct machine *m) {
     struct sandbox *s = m->sandbox;
-    dsec_error why = node_stops;
+    dsec_error why = node_stopping_error;
     if (s->ending.cause) sandbox_ended_error(s, &why);
     machine_unwatch(m);
     lane_withdraw(&m->phase_job);

@@ -16,6 +16,12 @@
 enum { ENDED_MAX = 50000, FORGET_SLACK_MS = 1000 };
 #define ENDED_BYTES_MAX (64 * MIB)
 
+const dsec_error node_stopping_error = {-EAGAIN, "the node is stopping"};
+
+int node_check_not_stopping(const struct node *node, dsec_error *err) {
+    return node->quiescent ? error_set(err, node_stopping_error.code, "%s", node_stopping_error.message) : 0;
+}
+
 struct node_backend *node_backend_named(struct node *node, const char *name) {
     for (size_t i = 0; i < node->backend_count; i++)
         if (strcmp(node->backends[i].ops->name, name) == 0) return &node->backends[i];
@@ -153,7 +159,7 @@ void node_quiesce(struct node *node) {
     }
     departures_quiesce(node);
     incidents_store_all(node);
-    workers_stop(node, "the node is stopping");
+    workers_stop(node, node_stopping_error.message);
     start_more(node);
 }
 

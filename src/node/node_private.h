@@ -201,6 +201,9 @@ struct node {
 };
 
 /* node.c */
+extern const dsec_error node_stopping_error;
+/* Fails with that once it has been told to quiesce. */
+int node_check_not_stopping(const struct node *node, dsec_error *err);
 struct node_backend *node_backend_named(struct node *node, const char *name);
 /* Why it cannot start sandboxes on this node, or NULL. */
 const char *node_backend_lack(const struct node_backend *backend);
@@ -232,6 +235,10 @@ void sandbox_on_agent_event(struct sandbox *sandbox, struct frame *frame);
 void sandbox_release_images(struct sandbox *sandbox);
 /* -ESHUTDOWN or -EAGAIN. A paused one passes. */
 int sandbox_require_running(const struct sandbox *sandbox, dsec_error *err);
+/* For a request such as a pause. The same, but -ENOTSUP unless `is_able`, and -EAGAIN if the node is stopping. */
+int sandbox_check_request(const struct sandbox *sandbox, bool is_able, dsec_error *err);
+/* -EAGAIN if there is no room behind that many. */
+int sandbox_check_queue(const struct sandbox *sandbox, size_t waiting, dsec_error *err);
 /* NULL unless its backend runs virtual machines. */
 const struct machine_ops *sandbox_machine_ops(const struct sandbox *sandbox);
 

@@ -11,7 +11,7 @@ int reading_check(const struct sandbox *s, bool needs_note, dsec_error *err) {
     if (machine ? machine->needs_no_agent : !s->backend->ops->changes)
         return error_set(err, -ENOTSUP, "sandbox %s has the backend \"%s\", whose changes the node cannot read", s->id,
                          s->spec->backend);
-    if (s->node->quiescent) return error_set(err, -EAGAIN, "the node is stopping");
+    if (node_check_not_stopping(s->node, err) < 0) return error_code(err);
     if (s->stack && (s->stack->note || (!needs_note && s->stack->layer_paths))) return 0;
     return error_set(err, -ENOTSUP, "sandbox %s was started by an older version, or on an image of format 1", s->id);
 }

@@ -90,7 +90,7 @@ static void on_frame(struct channel *channel, struct frame *frame) {
 
 static void on_lost(struct channel *channel) {
     struct guest_reading *r = CONTAINER_OF(channel, struct guest_reading, channel);
-    dsec_error failure = {-EAGAIN, "the node is stopping"};
+    dsec_error failure = node_stopping_error;
     sandbox_require_running(r->sandbox, &failure);
     fail(r, &failure);
 }
@@ -101,7 +101,7 @@ static void on_tick(uv_timer_t *tick) {
     if (r->is_whole || r->failure.code) return;
     if (!r->is_decoding && link_is_flowing(r->sandbox->link) && ++r->silent_ticks > SILENCE_MAX_S * 1000 / TICK_MS)
         error_describe(&failure, -ENOLINK, "the sandbox has sent none of its changes for %d s", SILENCE_MAX_S);
-    if (r->sandbox->node->quiescent) error_describe(&failure, -EAGAIN, "the node is stopping");
+    node_check_not_stopping(r->sandbox->node, &failure);
     progress_check(r->set->options.progress, &failure);
     sandbox_require_running(r->sandbox, &failure);
     if (failure.code) fail(r, &failure);

@@ -11,7 +11,7 @@
 #include <assert.h>
 #include <utlist.h>
 
-enum { CHANNELS_MAX = 1024 };
+enum { CHANNELS_MAX = 1024, REQUESTS_MAX = 256 };
 
 const struct machine_ops *sandbox_machine_ops(const struct sandbox *s) {
     return s->backend ? s->backend->ops->machine : NULL;
@@ -345,6 +345,19 @@ void sandbox_connect(struct sandbox *s) {
 int sandbox_require_running(const struct sandbox *s, dsec_error *err) {
     if (s->ending.cause) return sandbox_ended_error(s, err);
     return s->state == SANDBOX_RUNNING ? 0 : error_set(err, -EAGAIN, "sandbox %s has not started yet", s->id);
+}
+
+int sandbox_check_request(const struct sandbox *s, bool is_able, dsec_error *err) {
+    if (!is_able)
+        return error_set(err, -ENOTSUP, "sandbox %s has the backend \"%s\", which cannot do that", s->id,
+                         s->spec->backend);
+    return sandbox_require_running(s, err) < 0 ? error_code(err) : node_check_not_stopping(s->node, err);
+}
+
+int sandbox_check_queue(const struct sandbox *s, size_t waiting, dsec_error *err) {
+    if (waiting < REQUESTS_MAX) return 0;
+    return error_set(err, -EAGAIN, "sandbox %s already has %d requests waiting, which is the limit", s->id,
+                     REQUESTS_MAX);
 }
 
 int sandbox_append_through_entrypoint(struct buffer *tail, const struct sandbox *s, struct words argv, struct words env,

@@ -67,7 +67,7 @@ bool node_peek_stack(struct digest *out, struct node *node, const char *project,
 }
 
 int node_check_takes_steps(const struct node *node, dsec_error *err) {
-    if (node->quiescent) return error_set(err, -EAGAIN, "the node is stopping");
+    if (node_check_not_stopping(node, err) < 0) return -EAGAIN;
     if (!backend_of_steps(node)) return error_set(err, -ENOTSUP, "this node has no backend for function calls");
     return admission_check_open(node, "calls", err);
 }
