@@ -131,11 +131,8 @@ static void on_delivered(struct lane_job *job, const dsec_error *failure) {
 }
 
 static void set_ending(struct sandbox *s, bool is_evacuation) {
-    Dsec__V1__Ending ending = DSEC__V1__ENDING__INIT;
-    ending.cause = CAUSE_STORED;
-    ending.blame = is_evacuation ? DSEC__V1__BLAME__BLAME_PLATFORM : DSEC__V1__BLAME__BLAME_CALLER;
-    ending.detail = is_evacuation ? "its node was emptied; restore it to find its new id" : "";
-    sandbox_set_ending(s, &ending);
+    sandbox_set_cause(s, CAUSE_STORED, is_evacuation ? DSEC__V1__BLAME__BLAME_PLATFORM : DSEC__V1__BLAME__BLAME_CALLER,
+                      is_evacuation ? "its node was emptied; restore it to find its new id" : "");
 }
 
 static int decide(struct lane_job *job, dsec_error *err) {

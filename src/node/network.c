@@ -194,6 +194,11 @@ Dsec__Internal__Outage **network_record_outages(struct network_record_space *spa
     return space->pointers;
 }
 
+void network_load_outages(struct outages *outages, Dsec__Internal__Outage *const *items, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        outages_add(outages, items[i]->from_unix_ms, items[i]->to_unix_ms, items[i]->reason);
+}
+
 Dsec__Internal__NetworkRecord *network_record(struct network_record_space *space, const struct sandbox *s) {
     if (!network_is_plugged(s) || !s->network->policy) return NULL;
     const struct outages *outages = &s->network->outages;
@@ -225,10 +230,7 @@ void network_adopt(struct sandbox *s, const Dsec__Internal__Record *record) {
     network_new(s, NULL);
     group_join(s);
     take_ports(s->network, record->sandbox->ports, record->sandbox->n_ports);
-    for (size_t i = 0; i < record->network->n_outages; i++) {
-        const Dsec__Internal__Outage *outage = record->network->outages[i];
-        outages_add(&s->network->outages, outage->from_unix_ms, outage->to_unix_ms, outage->reason);
-    }
+    network_load_outages(&s->network->outages, record->network->outages, record->network->n_outages);
     dsec_error err;
     if (adopt_endpoint(s, record->network->policy, &err) < 0) fail_adoption(s, &err);
     network_show(s);

@@ -75,6 +75,7 @@ struct network_record_space {
 };
 
 Dsec__Internal__Outage **network_record_outages(struct network_record_space *space, const struct outages *outages);
+void network_load_outages(struct outages *outages, Dsec__Internal__Outage *const *items, size_t count);
 /* NULL unless it is plugged. */
 Dsec__Internal__NetworkRecord *network_record(struct network_record_space *space, const struct sandbox *sandbox);
 /* Blocks. A failure is kept in `adoption_failure`. */

@@ -229,6 +229,11 @@ void sandbox_notify(struct sandbox *sandbox);
 void sandbox_record(struct sandbox *sandbox, records_done done, void *context);
 /* The first cause stands. */
 void sandbox_set_ending(struct sandbox *sandbox, const Dsec__V1__Ending *ending);
+/* The same, for an ending that has nothing more. */
+void sandbox_set_cause(struct sandbox *sandbox, Dsec__V1__SandboxCause cause, Dsec__V1__Blame blame,
+                       const char *detail);
+/* From its stack and its spec. */
+void sandbox_take_image_command(struct sandbox *sandbox);
 void sandbox_connect(struct sandbox *sandbox);
 void sandbox_on_agent_event(struct sandbox *sandbox, struct frame *frame);
 /* And a copy's origin. */

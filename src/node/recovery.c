@@ -15,11 +15,7 @@ struct recovery {
 };
 
 static void end_unseen(struct sandbox *s, Dsec__V1__SandboxCause cause, const char *detail) {
-    Dsec__V1__Ending ending = DSEC__V1__ENDING__INIT;
-    ending.cause = cause;
-    ending.blame = DSEC__V1__BLAME__BLAME_PLATFORM;
-    ending.detail = (char *)detail;
-    sandbox_set_ending(s, &ending);
+    sandbox_set_cause(s, cause, DSEC__V1__BLAME__BLAME_PLATFORM, detail);
 }
 
 static int adopt_images(struct sandbox *s, const Dsec__Internal__Record *record, dsec_error *err) {

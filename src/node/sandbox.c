@@ -112,6 +112,12 @@ void sandbox_unref(struct sandbox *s) {
     if (s && --s->references == 0) uv_close((uv_handle_t *)&s->timer, on_closed);
 }
 
+void sandbox_take_image_command(struct sandbox *s) {
+    const struct image_config *image = &s->stack->config;
+    image_command_init(&s->image_command, s->spec->ignore_entrypoint ? (struct oci_words){0} : image->entrypoint,
+                       image->cmd);
+}
+
 void sandbox_release_images(struct sandbox *s) {
     if (s->stack) images_release(s->node->options.host->images, s->stack);
     s->stack = NULL;
@@ -201,6 +207,14 @@ void sandbox_set_ending(struct sandbox *s, const Dsec__V1__Ending *ending) {
     text_scrub(s->ending.detail);
     s->ending.main_output.data = must_copy(ending->main_output.data, ending->main_output.len);
     s->ending.main_output.len = ending->main_output.len;
+}
+
+void sandbox_set_cause(struct sandbox *s, Dsec__V1__SandboxCause cause, Dsec__V1__Blame blame, const char *detail) {
+    Dsec__V1__Ending ending = DSEC__V1__ENDING__INIT;
+    ending.cause = cause;
+    ending.blame = blame;
+    ending.detail = (char *)detail;
+    sandbox_set_ending(s, &ending);
 }
 
 static void record_images(Dsec__Internal__Record *record, char *paged[STACK_LAYERS_MAX], const struct sandbox *s) {

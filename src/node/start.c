@@ -268,10 +268,7 @@ static struct start *admit(struct sandbox **queue) {
     sandbox_apply(s, EVENT_ADMIT);
     activity_end_phase(s, START_QUEUE);
     s->backend_busy = true;
-    const struct image_config *image = &s->stack->config;
-    if (!s->origin)
-        image_command_init(&s->image_command, s->spec->ignore_entrypoint ? (struct oci_words){0} : image->entrypoint,
-                           image->cmd);
+    if (!s->origin) sandbox_take_image_command(s);
     return start;
 }
 

@@ -185,11 +185,7 @@ static void skip_record(struct sandbox *s) {
 }
 
 void sandbox_stop(struct sandbox *s, Dsec__V1__SandboxCause cause, Dsec__V1__Blame blame, const char *detail) {
-    Dsec__V1__Ending ending = DSEC__V1__ENDING__INIT;
-    ending.cause = cause;
-    ending.blame = blame;
-    ending.detail = (char *)detail;
-    sandbox_set_ending(s, &ending);
+    sandbox_set_cause(s, cause, blame, detail);
     enum sandbox_state was = s->state;
     if (!sandbox_apply(s, EVENT_STOP)) return;
     uv_timer_stop(&s->timer);

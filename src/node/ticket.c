@@ -58,13 +58,8 @@ static void give_origin(struct sandbox *s, const Dsec__Internal__Ticket *ticket)
     machine_past_load(&origin->past, ticket->machine);
     origin->age_ms = ticket->age_ms;
     incident_table_load(&origin->agent_totals, ticket->agent_totals, ticket->n_agent_totals);
-    for (size_t i = 0; i < ticket->n_outages; i++) {
-        const Dsec__Internal__Outage *outage = ticket->outages[i];
-        outages_add(&origin->outages, outage->from_unix_ms, outage->to_unix_ms, outage->reason);
-    }
-    const struct image_config *image = &s->stack->config;
-    image_command_init(&s->image_command, s->spec->ignore_entrypoint ? (struct oci_words){0} : image->entrypoint,
-                       image->cmd);
+    network_load_outages(&origin->outages, ticket->outages, ticket->n_outages);
+    sandbox_take_image_command(s);
 }
 
 void ticket_apply(struct sandbox *s, const struct stored *stored) {
