@@ -4,7 +4,6 @@
 #include "backends/fullvm/fullvm.h"
 #include "backends/microvm/microvm.h"
 #include "base/log.h"
-#include "base/memory.h"
 #include "dsecd/daemon.h"
 #include "dsecd/host.h"
 #include "dsecd/pager_home.h"
@@ -12,6 +11,7 @@
 #include "dsecd/vetting.h"
 #include "journal/journal.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 static const struct backend_ops *const backends[] = {&container_backend, &fncall_backend, &microvm_backend,

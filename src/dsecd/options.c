@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/quantity.h"
 #include "base/text.h"
+#include "node/disk_room.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -351,7 +352,7 @@ int options_parse(struct options *out, int argc, char *const *argv, dsec_error *
                             .keep_workers_s = 60,
                             .cloud_above_percent = 80,
                             .fence_after_s = 300,
-                            .disk_reserve_bytes = UINT64_MAX,
+                            .disk_reserve_bytes = DISK_RESERVE_DERIVED,
                             .log_level = LOG_LEVEL_INFO,
                             .pull_on_create = true};
     if (read_flags(out, argc, argv, err) < 0) return error_code(err);

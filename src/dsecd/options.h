@@ -21,7 +21,7 @@ struct options {
     uint64_t memory_budget_bytes, memory_reserve_bytes;                    /* 0 to derive them */
     uint64_t max_memory_use, max_memory_pressure, max_cpu_pressure;
     bool memory_control, cpu_control;
-    uint64_t disk_reserve_bytes; /* UINT64_MAX to derive it */
+    uint64_t disk_reserve_bytes; /* DISK_RESERVE_DERIVED unless given */
     uint64_t keep_ended_s;
     uint64_t journals_bytes, journal_bytes, keep_journals_s;
     char *store, *registry_mirrors, *insecure_registries; /* NULL where not given; a store's path is absolute */

@@ -1,7 +1,6 @@
 #include "node/grader.h"
 
 #include "base/memory.h"
-#include "base/text.h"
 #include "node/changes.h"
 #include "node/fault.h"
 #include "node/node_private.h"

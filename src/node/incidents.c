@@ -1,6 +1,5 @@
 /* A sandbox's incidents: where they come from, and when they go on record. */
 #include "base/clock.h"
-#include "base/memory.h"
 #include "node/node_private.h"
 
 #include <utlist.h>

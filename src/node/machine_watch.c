@@ -1,6 +1,5 @@
 /* From a sign of trouble to a verdict, and from that to an ending. Open channels hear nothing until then. */
 #include "base/memory.h"
-#include "base/text.h"
 #include "node/machine_private.h"
 
 /* A guest can make its monitor have news as often as it likes. */

@@ -121,7 +121,7 @@ static void finish_undoing(struct network_change *change, bool is_undone) {
 
 static void on_recorded(void *context, const dsec_error *failure) {
     struct network_change *change = context;
-    if (!failure || change->is_needless) {
+    if (!failure) {
         finish(change, NULL);
         return;
     }

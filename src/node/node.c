@@ -107,14 +107,6 @@ static int open_parts(struct node *node, dsec_error *err) {
     return node_recover(node, err);
 }
 
-static void split_labels(struct node *node) {
-    if (!node->options.labels) node->options.labels = "";
-    node->label_text = must_strdup(node->options.labels);
-    node->labels = must_calloc(strlen(node->label_text) / 2 + 1, sizeof *node->labels);
-    for (char *rest = node->label_text, *label; (label = strsep(&rest, ","));)
-        if (*label) node->labels[node->label_count++] = label;
-}
-
 int node_open(struct node **out, uv_loop_t *loop, const struct node_options *options, dsec_error *err) {
     struct node *node = must_new(struct node);
     node->loop = loop;
@@ -127,7 +119,8 @@ int node_open(struct node **out, uv_loop_t *loop, const struct node_options *opt
     node->gauges = must_new(struct gauges);
     node->disk_room = must_new(struct disk_room);
     node->activity = activity_new();
-    split_labels(node);
+    if (!node->options.labels) node->options.labels = "";
+    node->labels = must_split(&node->label_count, node->options.labels);
     admission_init(node);
     /* Which ids an earlier daemon refused is not known. */
     refusals_add_before(&node->refusals, clock_unix_ms());
@@ -205,7 +198,6 @@ void node_close(struct node *node) {
     free(node->disk_room);
     activity_free(node->activity);
     free(node->labels);
-    free(node->label_text);
     free(node);
 }
 

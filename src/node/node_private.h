@@ -161,7 +161,7 @@ struct node {
     struct overdue *overdue;
     struct disk_limits *disk_limits;
     bool quiescent;
-    char *label_text, **labels; /* the options' list, cut up */
+    char **labels; /* the options' list, cut up */
     size_t label_count;
     struct admission_state admission;
     struct image_notes image_notes;

@@ -1,5 +1,6 @@
 #include "node/spec.h"
 
+#include "base/digest.h"
 #include "base/job_name.h"
 #include "base/memory.h"
 #include "image/images.h"
@@ -7,7 +8,6 @@
 #include "resource/cgroup_slots.h"
 
 #include <inttypes.h>
-#include <openssl/sha.h>
 #include <string.h>
 
 #define SPEC_MAX (256 * KIB)
@@ -139,7 +139,7 @@ void spec_unref(Dsec__V1__SandboxSpec *spec) {
 void spec_digest(uint8_t out[SPEC_DIGEST_SIZE], const Dsec__V1__SandboxSpec *spec) {
     size_t size;
     AUTO_FREE uint8_t *bytes = pack_sorted(&size, *spec);
-    SHA256(bytes, size, out);
+    digest_raw(out, bytes, size);
 }
 
 bool spec_has_main_command(const Dsec__V1__SandboxSpec *spec) {

@@ -1,6 +1,5 @@
 /* All that a stored sandbox takes with it, apart from its files and memory. */
 #include "base/clock.h"
-#include "base/memory.h"
 #include "iam/iam.h"
 #include "node/departure.h"
 #include "node/network.h"
