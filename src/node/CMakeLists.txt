@@ -6,8 +6,8 @@ dsec_library(dsec_node
   machine_link.c machine_phases.c machine_streams.c machine_time.c machine_vetting.c machine_watch.c machines.c
   net_news.c network.c network_blame.c network_changes.c network_spec.c node.c origin.c outages.c outbox.c overdue.c
   pauses.c pausing.c places.c reading.c reading_guest.c records.c recovery.c refill.c refusals.c result.c sandbox.c
-  shadows.c spec.c stacking.c stall_log.c start.c state_dir.c step.c stop.c stored.c stored_jobs.c tenancy.c ticket.c
-  watchdog.c wishes.c worker.c)
+  sandbox_link.c shadows.c spec.c stacking.c stall_log.c start.c state_dir.c step.c stop.c stored.c stored_jobs.c
+  tenancy.c ticket.c watchdog.c wishes.c worker.c)
 target_link_libraries(dsec_node
   PUBLIC dsec_backends dsec_devices dsec_jobs dsec_net dsec_placement dsec_proto dsec_quota PkgConfig::UV
   PRIVATE dsec_layer dsec_parcel PkgConfig::SQLITE PkgConfig::CRYPTO)

@@ -234,8 +234,6 @@ void sandbox_set_cause(struct sandbox *sandbox, Dsec__V1__SandboxCause cause, Ds
                        const char *detail);
 /* From its stack and its spec. */
 void sandbox_take_image_command(struct sandbox *sandbox);
-void sandbox_connect(struct sandbox *sandbox);
-void sandbox_on_agent_event(struct sandbox *sandbox, struct frame *frame);
 /* And a copy's origin. */
 void sandbox_release_images(struct sandbox *sandbox);
 /* -ESHUTDOWN or -EAGAIN. A paused one passes. */
@@ -246,6 +244,10 @@ int sandbox_check_request(const struct sandbox *sandbox, bool is_able, dsec_erro
 int sandbox_check_queue(const struct sandbox *sandbox, size_t waiting, dsec_error *err);
 /* NULL unless its backend runs virtual machines. */
 const struct machine_ops *sandbox_machine_ops(const struct sandbox *sandbox);
+
+/* sandbox_link.c. The first is for a container or a worker. */
+void sandbox_connect(struct sandbox *sandbox);
+void sandbox_on_agent_event(struct sandbox *sandbox, struct frame *frame);
 
 /* lifetime.c */
 void lifetime_arm(struct sandbox *sandbox);
