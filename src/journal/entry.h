@@ -1,7 +1,7 @@
 /* One call in a journal, from its request to its outcome. Whoever serves the call holds the entry, tells it what
  * passes, and lets go. The journal then asks the agent for any outcome that it has not seen.
  *
- * Every function accepts a NULL entry, which is that of a call that is not being recorded. */
+ * A NULL entry is that of a call that is not being recorded. Only the two functions for keyed uploads refuse one. */
 #pragma once
 
 #include "journal/journal.h"

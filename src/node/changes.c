@@ -10,7 +10,7 @@ struct errand {
     struct change_choice choice;
     struct progress *progress;
     bool needs_data;
-    enum machine_lane lane;
+    enum node_lane lane;
     int (*work)(struct errand *errand, dsec_error *err); /* on a thread */
     void (*answer)(struct errand *errand, const dsec_error *failure);
 

@@ -22,7 +22,7 @@ static struct images *images_of(const struct departure *d) {
     return d->node->options.host->images;
 }
 
-static void submit(struct departure *d, enum machine_lane lane, int (*run)(struct lane_job *, dsec_error *),
+static void submit(struct departure *d, enum node_lane lane, int (*run)(struct lane_job *, dsec_error *),
                    void (*done)(struct lane_job *, const dsec_error *)) {
     d->job = (struct lane_job){run, done};
     lane_submit(d->node->lanes, lane, &d->job);

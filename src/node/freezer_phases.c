@@ -27,7 +27,7 @@ static bool job_goes_on(struct freezer *f) {
     return goes_on(f);
 }
 
-static void work(struct freezer *f, enum machine_lane lane, struct lane_job job) {
+static void work(struct freezer *f, enum node_lane lane, struct lane_job job) {
     f->job = job;
     f->has_job = true;
     f->abandoned = false;

@@ -19,7 +19,7 @@ struct lanes {
     struct lane {
         struct lane_job *queue;
         uint32_t queued_count, started_count, started_max;
-    } lanes[MACHINE_LANE_COUNT];
+    } lanes[NODE_LANE_COUNT];
 };
 
 static void finish(struct lane_job *job) {
@@ -45,7 +45,7 @@ static void take_from_queue(struct lane_job *job) {
     uv_ref((uv_handle_t *)&lanes->wake);
 }
 
-static void start_jobs(struct lanes *lanes, enum machine_lane which) {
+static void start_jobs(struct lanes *lanes, enum node_lane which) {
     struct lane *lane = &lanes->lanes[which];
     bool is_shut = lanes->is_quiescent && which != LANE_OF_TEARDOWN;
     for (struct lane_job *job; (job = lane->queue) && (is_shut || lane->started_count < lane->started_max);) {
@@ -75,7 +75,7 @@ static void on_wake(uv_async_t *wake) {
 
 struct lanes *lanes_new(uv_loop_t *loop, uint32_t workers) {
     struct lanes *lanes = must_new(struct lanes);
-    for (enum machine_lane i = 0; i < MACHINE_LANE_COUNT; i++) lanes->lanes[i].started_max = SLEEPERS_MAX;
+    for (enum node_lane i = 0; i < NODE_LANE_COUNT; i++) lanes->lanes[i].started_max = SLEEPERS_MAX;
     uint32_t busy_max = MAX(workers / 2, 2);
     lanes->lanes[LANE_OF_STARTS].started_max = lanes->lanes[LANE_OF_SAVES].started_max = busy_max;
     lanes->lanes[LANE_OF_RESUMES].started_max = lanes->lanes[LANE_OF_TEARDOWN].started_max = 2 * busy_max;
@@ -102,7 +102,7 @@ static void on_stop_overdue(uv_timer_t *timer) {
 void lanes_quiesce(struct lanes *lanes) {
     lanes->is_quiescent = true;
     uv_timer_start(&lanes->stop_timer, on_stop_overdue, STOP_PATIENCE_MS, STOP_PATIENCE_MS);
-    for (enum machine_lane i = 0; i < MACHINE_LANE_COUNT; i++) start_jobs(lanes, i);
+    for (enum node_lane i = 0; i < NODE_LANE_COUNT; i++) start_jobs(lanes, i);
 }
 
 static void on_closed(uv_handle_t *handle) {
@@ -116,7 +116,7 @@ void lanes_close(struct lanes *lanes) {
     uv_close((uv_handle_t *)&lanes->stop_timer, on_closed);
 }
 
-void lane_submit(struct lanes *lanes, enum machine_lane lane, struct lane_job *job) {
+void lane_submit(struct lanes *lanes, enum node_lane lane, struct lane_job *job) {
     job->lanes = lanes;
     job->lane = lane;
     job->is_over = false;
@@ -133,10 +133,10 @@ void lane_withdraw(struct lane_job *job) {
     finish(job);
 }
 
-uint32_t lane_job_count(const struct lanes *lanes, enum machine_lane lane) {
+uint32_t lane_job_count(const struct lanes *lanes, enum node_lane lane) {
     return lanes->lanes[lane].queued_count + lanes->lanes[lane].started_count;
 }
 
-bool lane_has_room(const struct lanes *lanes, enum machine_lane lane) {
+bool lane_has_room(const struct lanes *lanes, enum node_lane lane) {
     return lane_job_count(lanes, lane) < lanes->lanes[lane].started_max;
 }

@@ -1,5 +1,5 @@
-/* Threads for the work of virtual machines, which takes seconds, and so stays out of the pool that serves containers
- * and records. Each kind of work has a lane with a bound of its own, and waits for no other kind. */
+/* Threads for work that can take seconds, such as a virtual machine's, and so stays out of the pool that starts
+ * containers and writes records. Each kind of work has a lane with a bound of its own, and waits for no other kind. */
 #pragma once
 
 #include "base/error.h"
@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <uv.h>
 
-enum machine_lane {
+enum node_lane {
     LANE_OF_STARTS,
     LANE_OF_SAVES,
     LANE_OF_RESUMES,
@@ -26,7 +26,7 @@ enum machine_lane {
     LANE_OF_FREEZES,  /* and thaws. These three are for containers. */
     LANE_OF_PUSHES,
     LANE_OF_PREFETCHES,
-    MACHINE_LANE_COUNT,
+    NODE_LANE_COUNT,
 };
 
 struct lanes;
@@ -40,7 +40,7 @@ struct lane_job {
     void (*begin)(struct lane_job *job);
     /* The rest is private. */
     struct lanes *lanes;
-    enum machine_lane lane;
+    enum node_lane lane;
     bool is_queued, has_thread;
     uv_thread_t thread;
     dsec_error failure;
@@ -56,9 +56,9 @@ void lanes_quiesce(struct lanes *lanes);
 /* Once the loop has run dry. It must run once more. */
 void lanes_close(struct lanes *lanes);
 
-void lane_submit(struct lanes *lanes, enum machine_lane lane, struct lane_job *job);
+void lane_submit(struct lanes *lanes, enum node_lane lane, struct lane_job *job);
 /* If it is still waiting, it is never run. Accepts any other job, even one that was never submitted. */
 void lane_withdraw(struct lane_job *job);
-bool lane_has_room(const struct lanes *lanes, enum machine_lane lane);
+bool lane_has_room(const struct lanes *lanes, enum node_lane lane);
 /* Running and waiting. */
-uint32_t lane_job_count(const struct lanes *lanes, enum machine_lane lane);
+uint32_t lane_job_count(const struct lanes *lanes, enum node_lane lane);

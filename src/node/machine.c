@@ -9,7 +9,7 @@ bool machine_goes_on(const struct machine *m) {
     return m->sandbox->state < SANDBOX_STOPPING && !m->sandbox->node->quiescent;
 }
 
-void machine_submit(struct machine *m, enum machine_lane lane, struct lane_job *job) {
+void machine_submit(struct machine *m, enum node_lane lane, struct lane_job *job) {
     m->job_count++;
     lane_submit(m->sandbox->node->lanes, lane, job);
 }

@@ -90,7 +90,7 @@ static int dial(struct lane_job *job, dsec_error *err) {
     return m->ops->connect(&m->dialled_fd, m->backend, &m->sandbox->instance, m->link_start, m->dial_patience_ms, err);
 }
 
-static void start_dialling(struct machine *m, enum machine_lane lane, struct lane_job job) {
+static void start_dialling(struct machine *m, enum node_lane lane, struct lane_job job) {
     m->is_dialling = true;
     m->dial = job;
     machine_submit(m, lane, &m->dial);

@@ -58,7 +58,7 @@ static void on_phase_begun(struct lane_job *job) {
     if (m->sandbox->state == SANDBOX_RUNNING) sandbox_record(m->sandbox, NULL, NULL);
 }
 
-static void work(struct machine *m, enum machine_lane lane, int (*run)(struct lane_job *, dsec_error *)) {
+static void work(struct machine *m, enum node_lane lane, int (*run)(struct lane_job *, dsec_error *)) {
     m->is_serving = true;
     m->phase_job = (struct lane_job){run, on_phase_over, on_phase_begun};
     machine_submit(m, lane, &m->phase_job);

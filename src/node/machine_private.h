@@ -92,7 +92,7 @@ struct machine {
 /* machine.c */
 void machine_nudge(struct machine *m);
 /* Teardown waits for such a job. Its `done` must call machine_job_over. */
-void machine_submit(struct machine *m, enum machine_lane lane, struct lane_job *job);
+void machine_submit(struct machine *m, enum node_lane lane, struct lane_job *job);
 void machine_job_over(struct machine *m);
 /* Whether it may begin anything: neither it nor the node is stopping. */
 bool machine_goes_on(const struct machine *m);

@@ -59,7 +59,7 @@ int node_purge(const struct node_options *options, dsec_error *err);
 struct devices *node_devices(const struct node *node);
 /* The message borrows from the node. */
 void node_describe(Dsec__V1__Node *out, const struct node *node);
-/* Makes no system call more than once a second. */
+/* It is cheap: the kernel's figures are read again only once they are stale. */
 void node_read_load(struct member_load *out, struct node *node);
 /* For its activity: a result that a reader of a command is given, and one of a function call's step. */
 void sandbox_count_exec(const struct sandbox *sandbox, const Dsec__V1__ExecResult *result);

@@ -360,13 +360,13 @@ struct creation *creation_of(struct sandbox *const *sandboxes, uint32_t count);
 void admission_init(struct node *node);
 /* The loop must run once more. */
 void admission_close(struct node *node);
-/* `detail` says why it is cordoned, or is "". */
+/* `detail` says why it is cordoned or pressed, or is "". */
 enum admission admission_of(const struct node *node, const char **detail);
 /* -EAGAIN if it is draining or cordoned. `what` names the new things in the message. */
 int admission_check_open(const struct node *node, const char *what, dsec_error *err);
-/* -EAGAIN unless it takes that many more now. */
 /* Tells the node's owner soon that its load has changed. */
 void admission_announce(struct node *node);
+/* -EAGAIN unless it takes that many more now. */
 int admission_check(const struct node *node, const Dsec__V1__SandboxSpec *spec, uint32_t count, dsec_error *err);
 /* -ENOTSUP if it lacks the backend, and -ENODEV if it lacks the labels or the devices. */
 int node_check_suited(struct node *node, const Dsec__V1__SandboxSpec *spec, dsec_error *err);

@@ -1,4 +1,4 @@
-/* How a running sandbox is brought to a standstill and back. No I/O happens here: whoever applies an event does the
+/* How a running machine is brought to a standstill and back. No I/O happens here: whoever applies an event does the
  * work of the phase that it leads to, and reports how that went. */
 #pragma once
 

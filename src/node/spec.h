@@ -33,10 +33,11 @@ static inline struct device_wants spec_devices(const Dsec__V1__SandboxSpec *spec
 
 /* wishes.c. The first is part of spec_check; the second fails with -ENOTSUP. */
 int wishes_check(const Dsec__V1__SandboxSpec *spec, dsec_error *err);
-/* A bit for each that it adds. */
-uint64_t wishes_capabilities(const Dsec__V1__SandboxSpec *spec);
 int wishes_check_honoured(const Dsec__V1__SandboxSpec *spec, const struct backend_ops *backend, dsec_error *err);
 struct machine_wishes wishes_of(const Dsec__V1__SandboxSpec *spec, const struct machine_ops *machine);
+struct wire_configure wishes_for_agent(const struct instance *instance);
+/* A bit for each that it adds. */
+uint64_t wishes_capabilities(const Dsec__V1__SandboxSpec *spec);
 
 /* network_spec.c. The first is part of spec_check; the second is for a batch of `count`. */
 int spec_check_containment(const Dsec__V1__SandboxSpec *spec, dsec_error *err);
@@ -51,4 +52,3 @@ static inline bool rules_exist(const Dsec__V1__NetworkRules *rules) {
 
 bool spec_has_main_command(const Dsec__V1__SandboxSpec *spec);
 bool spec_has_label(const Dsec__V1__SandboxSpec *spec, const char *key, const char *value);
-struct wire_configure wishes_for_agent(const struct instance *instance);

@@ -33,7 +33,7 @@ bool node_peek_stack(struct digest *out, struct node *node, const char *project,
 /* -EAGAIN while it is draining, cordoned, fenced or stopping. */
 int node_check_takes_steps(const struct node *node, dsec_error *err);
 struct iam *node_iam(const struct node *node);
-/* In percent of the machine's, at most a second ago. */
+/* In percent of the sandboxes' budget. */
 unsigned node_memory_used(struct node *node);
 
 /* Borrowed until on_result, on_lost or step_abandon. Every limit is set, and within its bounds. */
