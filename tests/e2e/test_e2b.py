@@ -40,12 +40,6 @@ def test_the_example_runs(gateway, scratch):
     assert gateway.run_script("current", REPOSITORY / "examples/e2b/hello.mjs", scratch) == "42\n"
 
 
-def create(gateway, key=None):
-    status, body = gateway.request("POST", "/sandboxes", {"templateID": "base", "allow_internet_access": False}, key)
-    assert status == 201, body
-    return json.loads(body)
-
-
 def frame(message):
     data = json.dumps(message).encode()
     return struct.pack(">BI", 0, len(data)) + data
@@ -75,7 +69,7 @@ def test_rights_quotas_and_revocation_are_those_of_grpc(gateway):
     token = client.tokens.Create(project="/small")
     reader = client.tokens.Create(project="/small", rights=[pb.RIGHT_READ]).secret
     hexadecimal = "e2b_" + token.secret.removeprefix("dsec_").replace("_", "")
-    theirs, ours = create(gateway), create(gateway, hexadecimal)
+    theirs, ours = gateway.create(), gateway.create(hexadecimal)
     assert client.sandbox(ours["sandboxID"]).inspect().project == "/small"
     assert gateway.request("POST", "/sandboxes", {"templateID": "base"}, token.secret)[0] == 429
     assert gateway.request("GET", f"/sandboxes/{theirs['sandboxID']}", key=token.secret)[0] == 404
@@ -92,7 +86,7 @@ def test_rights_quotas_and_revocation_are_those_of_grpc(gateway):
 
 
 def test_a_fault_of_the_platform_is_an_error_and_never_an_exit_code(gateway):
-    sandbox = create(gateway)
+    sandbox = gateway.create()
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(start, gateway, sandbox, frame({"process": {"cmd": "sleep", "args": ["600"]}}))
         gateway.daemon.client.sandbox(sandbox["sandboxID"]).await_processes("sleep", 1)
@@ -122,7 +116,7 @@ def test_a_bad_request_is_refused_in_the_protocols_form(gateway, method, path, b
 
 
 def test_a_bad_frame_ends_its_stream_with_an_error(gateway, rng):
-    sandbox, good = create(gateway), frame({"process": {"cmd": "echo", "args": ["fine"]}})
+    sandbox, good = gateway.create(), frame({"process": {"cmd": "echo", "args": ["fine"]}})
     bad = [b"", good[:3], good[:-1], b"\0\xff\xff\xff\xff", frame([]), frame({"process": {"cmd": 1}})]
     for body in bad + [rng.randbytes(rng.randrange(1, 64)) for _ in range(50)]:
         assert start(gateway, sandbox, body)[-1]["error"]["message"], body
@@ -130,7 +124,7 @@ def test_a_bad_frame_ends_its_stream_with_an_error(gateway, rng):
 
 
 def test_an_upload_that_is_broken_off_changes_nothing_and_holds_nothing(gateway):
-    sandbox = create(gateway)
+    sandbox = gateway.create()
     inside = gateway.daemon.client.sandbox(sandbox["sandboxID"])
     inside.write("/kept", b"old")
     head = f"POST /files?path=/kept HTTP/1.1\r\nHost: x\r\nX-Access-Token: {sandbox['envdAccessToken']}\r\n"

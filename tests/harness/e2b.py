@@ -34,21 +34,28 @@ class Gateway:
         finally:
             self.namespace.close()
 
-    def connect(self):
+    def connect(self, seconds=60):
         connection = self.namespace.socket(socket.AF_INET, socket.SOCK_STREAM)
-        connection.settimeout(scaled(60))
+        connection.settimeout(scaled(seconds))
         connection.connect(("127.0.0.1", PORT))
         return connection
 
-    def request(self, method, path, body=None, key=None, **headers):
+    def request(self, method, path, body=None, key=None, seconds=60, **headers):
         """Gives the status and the body. Underscores in a header's name are dashes."""
         client = http.client.HTTPConnection("127.0.0.1", PORT)
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
         headers = {"X-API-Key": self.daemon.token if key is None else key, "Content-Type": "application/json"} | headers
-        with self.connect() as client.sock:
+        with self.connect(seconds) as client.sock:
             client.request(method, path, json.dumps(body) if isinstance(body, dict) else body, headers)
             reply = client.getresponse()
             return reply.status, reply.read()
+
+    def create(self, key=None, **fields):
+        """The description of a new sandbox, which has no network."""
+        request = {"templateID": "base", "allow_internet_access": False} | fields
+        status, body = self.request("POST", "/sandboxes", request, key)
+        assert status == 201, body
+        return json.loads(body)
 
     def run_script(self, version, script, directory, *arguments):
         if not (SDKS / version / "node_modules/e2b").exists():
