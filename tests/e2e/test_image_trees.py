@@ -140,31 +140,31 @@ def test_a_mark_makes_its_directory_only_in_the_lowest_layer(daemon):
     assert imported(daemon, oci.Image(lowest, upper)).keys() - {"etc"} == {"a", "b"}
 
 
-def test_case_19_the_images_variables_and_directory_apply(client):
+def test_the_images_variables_and_directory_apply(client):
     config = {"Env": ["A=i", "B=i", "C=i"], "WorkingDir": "/w/new"}
-    client.import_image("case-19", oci.image_archive(archive(*busybox_members()), **config))
-    sandbox = client.create("case-19", env=["B=s", "C=s"])
+    client.import_image("oci-config", oci.image_archive(archive(*busybox_members()), **config))
+    sandbox = client.create("oci-config", env=["B=s", "C=s"])
     assert sandbox.out(["sh", "-c", "echo $A$B$C $PWD"], env=["C=e"]) == "ise /w/new"
 
 
-def test_case_20_the_images_path_and_startup_files_apply(client):
+def test_the_images_path_and_startup_files_apply(client):
     path = "PATH=/opt/t:/usr/local/bin:/usr/bin:/bin"
-    client.import_image("case-20", oci.image_archive(archive(member("root/.bashrc", b"export E=on\n")), Env=[path]))
-    sandbox, text = client.create("base", layers=["case-20"]), "echo $E:${PATH%%:*}"
+    client.import_image("with-bashrc", oci.image_archive(archive(member("root/.bashrc", b"export E=on\n")), Env=[path]))
+    sandbox, text = client.create("base", layers=["with-bashrc"]), "echo $E:${PATH%%:*}"
     assert sandbox.out(text) == ":/opt/t"
     assert sandbox.out(text, env=["BASH_ENV=/root/.bashrc"]) == "on:/opt/t"
     assert sandbox.out(["bash", "-lc", text]).startswith("on:")
 
 
-def test_case_25_whiteouts_delete_only_what_is_beneath(daemon):
+def test_whiteouts_delete_only_what_is_beneath(daemon):
     lower = archive(*(member(path, b"") for path in ("a/gone", "a/kept", "o/s/old")))
     upper = archive(whiteout("a/gone"), member("o/s/new", b""), opaque("o"))
     tree = imported(daemon, oci.Image(lower, upper))
     assert {path for path, described in tree.items() if described["type"] != "d"} == {"a/kept", "o/s/new"}
 
 
-def test_case_26_ids_above_65535_are_kept_and_root_can_change_their_files(client):
+def test_ids_above_65535_are_kept_and_root_can_change_their_files(client):
     layer = archive(member("t/f", b"", uid=197609, gid=197121))
-    client.import_image("case-26", oci.image_archive(archive(*busybox_members()), layer))
+    client.import_image("oci-ids", oci.image_archive(archive(*busybox_members()), layer))
     text = "stat -c %u:%g /t/f; echo x >> /t/f; rm -r /t; test ! -e /t"
-    assert client.create("case-26").out(["sh", "-ec", text]) == "197609:197121"
+    assert client.create("oci-ids").out(["sh", "-ec", text]) == "197609:197121"

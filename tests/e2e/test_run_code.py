@@ -180,7 +180,7 @@ def test_a_limit_is_a_failure_that_names_its_cause(port, code, cause):
     assert reply["run_result"]["return_code"] == -9 and reply["message"].startswith(cause)
 
 
-def test_case_13_bytes_that_are_not_text_come_back_as_valid_json(port, rng):
+def test_bytes_that_are_not_text_come_back_as_valid_json(port, rng):
     assert port.output(r"printf 'a\377\000b'", language="bash") == "a\ufffd\0b"
     noise = bytes(rng.choices(b"a\n\0\x80\x8f\x90\x9f\xa0\xbf\xc1\xc2\xe0\xed\xef\xf0\xf4\xf5", k=100_000))
     files = {"noise": base64.b64encode(noise).decode()}
@@ -188,7 +188,7 @@ def test_case_13_bytes_that_are_not_text_come_back_as_valid_json(port, rng):
     assert port.output("cat", language="bash", stdin="a\0\udc80\U0001f600") == "a\0\ufffd\U0001f600"
 
 
-def test_case_15_long_output_is_whole(port):
+def test_long_output_is_whole(port):
     assert port.output("import sys; sys.stdout.write(sys.stdin.read())", stdin="x" * 2_000_000) == "x" * 2_000_000
 
 
