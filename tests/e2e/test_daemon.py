@@ -87,12 +87,13 @@ def test_flags_lie_over_the_configuration_file(scratch, new_daemon, newline):
 
 
 @pytest.mark.parametrize(
-    ("line", "named"), [("max-sandboxs = 7", "max-sandboxs"), ("max-sandboxes = x", "x"), ("words", "2")]
+    ("line", "named"),
+    [("max-sandboxs = 7", "max-sandboxs"), ("max-sandboxes = x", '"x" is not a'), ("words", "NAME = VALUE")],
 )
 def test_a_mistake_in_the_configuration_file_is_named(scratch, state, line, named):
     (scratch / "dsecd.ini").write_text(f"keep-ended = 5\n{line}\n")
     done = dsecd("--state-dir", state, "--config", "dsecd.ini", cwd=scratch)
-    assert done.returncode > 0 and "dsecd.ini" in done.stderr and named in done.stderr
+    assert done.returncode > 0 and "dsecd.ini, line 2: " in done.stderr and named in done.stderr
 
 
 @pytest.mark.parametrize("flags", [[], ["--purge"]])
