@@ -13,6 +13,7 @@ import pytest
 
 from harness import host, http2
 from harness.api import METHOD_PATHS, pb
+from harness.certificates import self_signed
 from harness.client import Client, refused
 from harness.daemon import dsecd
 from harness.settings import GIB, KIB, MIB
@@ -30,14 +31,6 @@ def can_connect(path, user, group):
 @pytest.fixture
 def address():
     return f"127.0.0.1:{host.free_port()}"
-
-
-def make_certificate(directory, name):
-    certificate, key = directory / f"{name}.crt", directory / f"{name}.key"
-    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "1", "-subj", "/CN=dsec"]
-    command += ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
-    subprocess.run(command, check=True, capture_output=True)
-    return certificate, key
 
 
 def test_by_default_only_root_can_call_and_no_port_is_open(daemon):
@@ -121,13 +114,13 @@ def test_one_tcp_connection_holds_three_calls_for_each_of_ten_thousand_sandboxes
 
 
 def test_tls_serves_those_who_trust_it_and_still_needs_the_token(new_daemon, address, scratch):
-    certificate, key = make_certificate(scratch, "own")
+    certificate, key = self_signed(scratch, rsa=True)
     daemon = new_daemon("--listen", address, "--tls-cert", certificate, "--tls-key", key)
     with Client(address, daemon.token, certificate.read_bytes()) as remote:
         assert remote.create("busybox").out(["echo", "private"]) == "private"
     with Client(address, None, certificate.read_bytes()) as remote, refused("ENOKEY"):
         remote.node()
-    for roots in (None, make_certificate(scratch, "other")[0].read_bytes()):
+    for roots in (None, self_signed(scratch, "other", rsa=True)[0].read_bytes()):
         with Client(address, daemon.token, roots) as remote, pytest.raises(grpc.RpcError) as caught:
             remote.node()
         assert caught.value.code() == grpc.StatusCode.UNAVAILABLE
@@ -135,12 +128,12 @@ def test_tls_serves_those_who_trust_it_and_still_needs_the_token(new_daemon, add
 
 def test_tls_that_cannot_work_stops_the_daemon_rather_than_serve_in_the_clear(new_daemon, address, scratch):
     state = new_daemon(start=False, images=False).state
-    certificate, key = make_certificate(scratch, "own")
+    certificate, key = self_signed(scratch, rsa=True)
     for flags, named in (
         (["--tls-cert", certificate], "--tls-key"),
         (["--tls-key", key], "--tls-cert"),
         (["--tls-cert", scratch / "missing.crt", "--tls-key", key], "missing.crt"),
-        (["--tls-cert", certificate, "--tls-key", make_certificate(scratch, "other")[1]], "key"),
+        (["--tls-cert", certificate, "--tls-key", self_signed(scratch, "other", rsa=True)[1]], "key"),
         (["--tls-cert", os.devnull, "--tls-key", key], os.devnull),
     ):
         done = dsecd("--state-dir", state, "--listen", address, *flags)

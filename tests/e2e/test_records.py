@@ -13,6 +13,7 @@ import pytest
 from harness import host
 from harness.api import pb
 from harness.archives import archive, member
+from harness.certificates import self_signed
 from harness.client import Client, failure_of, refused
 from harness.daemon import clean_environment, dsecd
 from harness.settings import MIB, eventually
@@ -131,12 +132,7 @@ def test_records_move_to_etcd_and_back(etcd, new_daemon, scratch):
 @pytest.fixture
 def certificates(scratch):
     """Two that are self-signed, each as (certificate, key)."""
-    request = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-    pairs = [(scratch / f"{name}.crt", scratch / f"{name}.key") for name in ("own", "other")]
-    for certificate, key in pairs:
-        names = ["-subj", f"/O={key.stem}", "-addext", "subjectAltName=IP:127.0.0.1"]
-        subprocess.run([*request, *names, "-out", certificate, "-keyout", key], check=True, capture_output=True)
-    return pairs
+    return [self_signed(scratch, stem, subject=f"/O={stem}") for stem in ("own", "other")]
 
 
 def test_etcd_and_the_daemon_check_each_others_certificates(certificates, scratch):

@@ -15,6 +15,7 @@ import pytest
 
 from harness import archives, host, oci, registry
 from harness.api import pb
+from harness.certificates import self_signed
 from harness.daemon import clean_environment
 from harness.settings import BUILD, REPOSITORY, SEED, eventually, in_full
 from harness.world import WEB
@@ -63,9 +64,7 @@ def reachable(request, new_daemon, scratch):
     address = f"127.0.0.1:{host.free_port()}"
     flags, env = ["--listen", address], {**clean_environment(), "DSEC_HOST": address, "no_grpc_proxy": "127.0.0.1"}
     if request.param == "tls":
-        certificate, key = scratch / "certificate.pem", scratch / "key.pem"
-        make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=dsecd -addext"
-        output_of(*make.split(), "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key)
+        certificate, key = self_signed(scratch)
         flags += ["--tls-cert", certificate, "--tls-key", key]
         env["DSEC_TLS_CA"] = str(certificate)
     private = new_daemon(*flags)

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from harness import archives
+from harness.certificates import self_signed
 from harness.s3 import SECRET_KEY, S3Server
 from harness.settings import BUILD, SEED, scaled
 
@@ -16,19 +17,12 @@ NOT_OURS = {name: None for name in os.environ if name.startswith("AWS_") or name
 
 @pytest.fixture(scope="module")
 def certificate(tmp_path_factory):
-    path = tmp_path_factory.mktemp("tls") / "certificate"
-    subprocess.run(
-        ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes"]
-        + ["-subj", "/CN=s3", "-addext", "subjectAltName=IP:127.0.0.1", "-out", path, "-keyout", f"{path}.key"],
-        check=True,
-        capture_output=True,
-    )
-    return path
+    return self_signed(tmp_path_factory.mktemp("tls"))[0]
 
 
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory, certificate):
-    with S3Server(tmp_path_factory.mktemp("s3"), tls=(certificate, f"{certificate}.key")) as server:
+    with S3Server(tmp_path_factory.mktemp("s3"), tls=(certificate, certificate.with_suffix(".key"))) as server:
         yield server
 
 

@@ -22,6 +22,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness import oci
+from harness.certificates import self_signed
 from harness.settings import eventually, scaled
 
 USER, PASSWORD, IDENTITY_TOKEN = "reader", "pass: wörd&=%", "refresh+/=&token"
@@ -36,11 +37,7 @@ def basic(user=USER, password=PASSWORD):
 
 def make_certificate(directory):
     """Self-signed, for REMOTE_NAME. Returns the paths of the certificate and its key."""
-    certificate, key = directory / "certificate.pem", directory / "key.pem"
-    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=dsec tests"]
-    request += ["-addext", f"subjectAltName=DNS:{REMOTE_NAME}", "-out", certificate, "-keyout", key]
-    subprocess.run(request, check=True, capture_output=True)
-    return certificate, key
+    return self_signed(directory, "registry", f"DNS:{REMOTE_NAME}", rsa=True)
 
 
 @dataclass

@@ -8,9 +8,9 @@ Each of SERVERS has HTTP on 80 and 8080, HTTPS on 443, a TCP and UDP echo on 7, 
 import contextlib
 import socket
 import struct
-import subprocess
 
 from harness import mocks
+from harness.certificates import self_signed
 from harness.mocks import Seen
 from harness.network import Namespace
 
@@ -69,12 +69,8 @@ upstream = http://index.example.com:81/
 
 
 def _make_certificate(directory):
-    certificate, key = directory / "ca.pem", directory / "key.pem"
     names = ",".join([*(f"DNS:{name}" for name in NAMES), *(f"IP:{address}" for address in SERVERS)])
-    request = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-    request += ["-subj", "/CN=dsec tests", "-addext", f"subjectAltName={names}", "-out", certificate, "-keyout", key]
-    subprocess.run(request, check=True, capture_output=True)
-    return certificate, key
+    return self_signed(directory, "ca", names)
 
 
 class World:
