@@ -19,6 +19,7 @@ from harness.etcd import Etcd  # noqa: E402
 from harness.guarded import Guarded  # noqa: E402
 from harness.inside import Inside  # noqa: E402
 from harness.network import Network  # noqa: E402
+from harness.scripted import serve_pair  # noqa: E402
 from harness.stores import S3Double  # noqa: E402
 from harness.world import World  # noqa: E402
 
@@ -271,6 +272,13 @@ def client(daemon):
 def dsec(daemon):
     """dsec("ls", "--json") runs the CLI against the shared daemon."""
     return daemon.dsec
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    """Two test doubles of a front-end, which answer the CLI from scripts."""
+    with serve_pair(tmp_path_factory.mktemp("pair")) as served:
+        yield served
 
 
 @pytest.fixture

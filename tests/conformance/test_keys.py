@@ -8,9 +8,10 @@ from harness import journals
 from harness.api import pb
 from harness.client import refused
 from harness.endings import ENDED_BY_CALLER, TIMED_OUT, exited
-from harness.journals import Upload, directory, file
+from harness.journals import Upload
 from harness.sandbox import awaiting
 from harness.settings import MIB, eventually
+from harness.trees import directory, file
 
 UNREPEATABLE = "echo x >> /count; head -c 16 /dev/urandom; echo $RANDOM >&2; (exit 3)"
 GATED = f"echo x >> /count; echo before; {awaiting('/go')}; echo after"

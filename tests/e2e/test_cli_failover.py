@@ -7,15 +7,9 @@ import socket
 import pytest
 
 from harness.api import pb
-from harness.scripted import CUT, serve_pair
+from harness.scripted import CUT
 
 STARTED = pb.ExecResponse(started=pb.ExecStarted(exec_id=7))
-
-
-@pytest.fixture(scope="module")
-def pair(tmp_path_factory):
-    with serve_pair(tmp_path_factory.mktemp("pair")) as served:
-        yield served
 
 
 def made(index, name):

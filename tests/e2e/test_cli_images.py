@@ -9,18 +9,11 @@ import pytest
 
 from harness import archives, oci
 from harness.api import pb
+from harness.cli import as_json, lines
 from harness.client import failure_of, last_answer
 from harness.settings import MIB, eventually
 from harness.streams import Stream
 from harness.terminal import Terminal
-
-
-def as_json(dsec, *arguments):
-    return json.loads(dsec("--json", *arguments).stdout)
-
-
-def lines(dsec, *arguments):
-    return dsec(*arguments, text=True).stdout.splitlines()
 
 
 def one_file(content):

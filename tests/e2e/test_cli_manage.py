@@ -1,18 +1,10 @@
 """The verbs that manage sandboxes, and those that move files and bytes."""
 
-import json
 import os
 import socket
 
+from harness.cli import as_json, lines
 from harness.settings import MIB, eventually
-
-
-def as_json(dsec, *arguments):
-    return json.loads(dsec("--json", *arguments).stdout)
-
-
-def lines(dsec, *arguments):
-    return dsec(*arguments, text=True).stdout.splitlines()
 
 
 def test_create_passes_every_flag_on(dsec, daemon):

@@ -2,21 +2,13 @@
 
 import json
 
-import pytest
-
 from harness.api import pb
-from harness.scripted import CUT, serve_pair
+from harness.scripted import CUT
 from harness.settings import MIB
 from harness.world import OTHER, WEB
 
 PORT = pb.PublishedPort(port=53, udp=True, node_address="0.0.0.0", node_port=5353)
 PORT_RECORD = {"port": 53, "protocol": "udp", "node_address": "0.0.0.0", "node_port": 5353}
-
-
-@pytest.fixture(scope="module")
-def pair(tmp_path_factory):
-    with serve_pair(tmp_path_factory.mktemp("pair")) as served:
-        yield served
 
 
 def test_flags_are_sent_and_shown(pair):

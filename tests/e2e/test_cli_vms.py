@@ -1,6 +1,5 @@
 """The verbs for virtual machines, on real ones. test_cli_usage.py has their wrong arguments."""
 
-import json
 import re
 import subprocess
 
@@ -8,18 +7,11 @@ import pytest
 
 from harness import screen
 from harness.api import pb
+from harness.cli import as_json, lines
 from harness.client import refused
 from harness.disks import GREETING, PASSWORD, TINY, Console, send_input, snapshot, tiny_disk
 from harness.settings import MIB, REPOSITORY, eventually, scaled
 from harness.streams import Stream
-
-
-def as_json(dsec, *arguments):
-    return json.loads(dsec("--json", *arguments).stdout)
-
-
-def lines(dsec, *arguments):
-    return dsec(*arguments, text=True).stdout.splitlines()
 
 
 def complaint(dsec, *arguments):

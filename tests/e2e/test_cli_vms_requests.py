@@ -10,7 +10,7 @@ import pytest
 
 from harness.api import pb
 from harness.daemon import DSEC
-from harness.scripted import CUT, serve_pair
+from harness.scripted import CUT
 from harness.settings import MIB, scaled
 from harness.terminal import Terminal
 
@@ -18,12 +18,6 @@ LEFT, RIGHT = pb.MOUSE_BUTTON_LEFT, pb.MOUSE_BUTTON_RIGHT
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", 800, 600) + bytes(range(256))
 PICTURE = [pb.ScreenshotResponse(png=PNG[:10]), pb.ScreenshotResponse(png=PNG[10:])]
 ATTACHED = pb.ConsoleResponse()
-
-
-@pytest.fixture(scope="module")
-def pair(tmp_path_factory):
-    with serve_pair(tmp_path_factory.mktemp("pair")) as served:
-        yield served
 
 
 def move(x, y):

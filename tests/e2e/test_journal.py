@@ -7,8 +7,8 @@ import pytest
 from harness import journals
 from harness.api import pb
 from harness.client import failure_of, refused
-from harness.journals import directory, file
 from harness.settings import KIB, MIB, eventually
+from harness.trees import directory, file
 
 
 def is_gone(client, sandbox):

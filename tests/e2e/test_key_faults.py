@@ -12,8 +12,8 @@ import pytest
 from harness import host, journals
 from harness.client import Client, failure_of, refused
 from harness.endings import exited
-from harness.journals import directory, file
 from harness.settings import eventually, scaled
+from harness.trees import directory, file
 
 
 def sleepers(daemon, seconds):

@@ -4,7 +4,6 @@ import secrets
 
 import pytest
 
-from harness.api import pb
 from harness.client import refused
 from harness.moves import grade, restore, store, stored_ids
 from harness.settings import eventually, scaled_ms
@@ -16,10 +15,6 @@ LONG = 600_000
 @pytest.fixture
 def name():
     return f"job-{secrets.token_hex(4)}"
-
-
-def await_pause(sandbox, cause):
-    eventually(lambda: sandbox.inspect().pause_cause == cause, f"the pause's cause to be {cause}")
 
 
 @pytest.mark.parametrize("has_lease", [False, True])
@@ -59,11 +54,11 @@ def test_one_that_was_paused_is_paused_again(client, name):
     for sandbox in (asked, followed, overtaken):
         store(sandbox)
     followed = restore(followed)
-    await_pause(followed, pb.PAUSE_CAUSE_JOB)
+    followed.await_pause_cause("job")
     client.jobs.Resume(name=name)
-    await_pause(restore(asked), pb.PAUSE_CAUSE_ASKED)
+    restore(asked).await_pause_cause("asked")
     for sandbox in (followed, restore(overtaken)):
-        await_pause(sandbox, pb.PAUSE_CAUSE_UNSPECIFIED)
+        sandbox.await_pause_cause(None)
 
 
 def test_a_worker_follows_and_grades_only_its_jobs_sandboxes_and_can_be_moved_itself(client, name):

@@ -7,8 +7,8 @@ import signal
 import pytest
 
 from harness.api import pb
-from harness.journals import directory, file
 from harness.settings import MIB
+from harness.trees import directory, file
 
 
 def logged(dsec, sandbox):

@@ -9,7 +9,7 @@ import pytest
 
 from harness import host
 from harness.api import pb
-from harness.sandbox import Sandbox
+from harness.changes import fork
 from harness.settings import KIB, MIB, eventually
 from harness.vms import directory_of, monitor_of, private_memory, prove_guest
 
@@ -79,8 +79,7 @@ def test_what_a_clone_frees_returns_to_the_host_and_leaves_the_template_as_it_wa
 def test_a_copy_that_frees_shared_pages_changes_nothing_in_another(daemon):
     original = microvm(daemon)
     expected = sh(original, f"{FILL}; {SUM}")
-    answers = daemon.client.machines.Fork(id=original.id, count=2)
-    freeing, keeping = (Sandbox(daemon.client, answer.sandbox.id) for answer in answers)
+    freeing, keeping = fork(original, 2)
     original.kill()
     monitor = monitor_of(daemon, freeing)
     assert shared_memory(monitor).samefile(shared_memory(monitor_of(daemon, keeping)))

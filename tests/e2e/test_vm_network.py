@@ -8,8 +8,8 @@ import pytest
 
 from harness import disks
 from harness.api import pb
+from harness.changes import fork
 from harness.guests import Guests, probe, serve_echo
-from harness.sandbox import Sandbox
 from harness.settings import MIB, in_full, scaled
 from harness.vms import monitor_of
 from harness.world import LINK_LOCAL, OTHER, PRIVATE, WEB
@@ -41,12 +41,6 @@ def hold_connection(sandbox):
     held = sandbox.start(f"trap '' PIPE; {text}", open_stdin=True)
     held.send(input=b"first\n")
     return held.until(b"first")
-
-
-def fork(sandbox):
-    (answer,) = sandbox.client.machines.Fork(id=sandbox.id)
-    assert not answer.HasField("error"), answer.error
-    return Sandbox(sandbox.client, answer.sandbox.id, answer.sandbox)
 
 
 @pytest.mark.parametrize("guests", BOTH, indirect=True)
@@ -82,7 +76,7 @@ def test_the_network_lasts_through_a_pause_and_a_copy_gets_its_own(guests):
     serve_echo(original)
     before, held = original.inspect(), hold_connection(original)
     original.client.machines.Pause(id=original.id)
-    copy = fork(original)
+    (copy,) = fork(original)
     original.client.machines.Resume(id=original.id)
     held.send(input=b"second\n")
     held.until(b"second")
@@ -100,7 +94,7 @@ def test_the_network_lasts_through_a_pause_and_a_copy_gets_its_own(guests):
 @pytest.mark.parametrize("guests", BOTH, indirect=True)
 def test_rules_that_come_during_a_pause_or_after_a_fork_are_in_force(guests):
     original = guests.create()
-    copy = fork(original)
+    (copy,) = fork(original)
     original.client.machines.Pause(id=original.id)
     for sandbox in (original, copy):
         sandbox.set_rules(RULES)

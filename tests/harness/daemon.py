@@ -261,11 +261,7 @@ class Daemon:
 
     def await_no_workers(self):
         """Idle workers stay for --keep-workers, or until the daemon ends."""
-
-        def remains():
-            return self.worker_processes()
-
-        eventually(lambda: not remains(), lambda: f"these to go: {remains()}", 60)
+        eventually(lambda: not self.worker_processes(), lambda: f"these to go: {self.worker_processes()}", 60)
 
     def _sandbox_remains(self):
         sandboxes = self.state / "sandboxes"

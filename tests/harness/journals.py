@@ -50,14 +50,6 @@ def entries(sandbox):
     return read(sandbox.client, sandbox.id)[1]
 
 
-def directory(path="", mode=0o755):
-    return pb.FileEntry(path=os.fsencode(path), type=pb.FILE_TYPE_DIRECTORY, mode=mode), b""
-
-
-def file(path, content):
-    return pb.FileEntry(path=os.fsencode(path), type=pb.FILE_TYPE_REGULAR, mode=0o644, size=len(content)), content
-
-
 class Upload:
     """Keywords are the fields of UploadStart. `call` is its future."""
 
