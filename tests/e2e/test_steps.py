@@ -1,5 +1,6 @@
 """Each step of a create, an import, a pause, a commit and a fork fails in turn, and the daemon is killed at each.
-Nothing may leak, and nothing that was acknowledged may be lost. Without --full, one kill in six is tried."""
+Nothing may leak, and nothing that was acknowledged may be lost. Without --full, one failure in three and one kill in
+six are tried."""
 
 import itertools
 import os
