@@ -234,7 +234,8 @@ int daemon_run(bool *in_use, const struct options *options, const struct state_d
         code = serve_with_records(in_use, &daemon, node, err);
         languages_free(languages);
     }
-    uv_run(&loop, UV_RUN_DEFAULT); /* for handles that are still closing, however many turns they take */
+    /* Closing one handle may close another. Waiting instead would turn a forgotten one into a hang. */
+    for (int turn = 0; turn < 16 && uv_run(&loop, UV_RUN_NOWAIT); turn++) continue;
     int still_open = uv_loop_close(&loop);
     assert(still_open == 0);
     return code;

@@ -154,7 +154,7 @@ static void join(struct call_stream *s, const Dsec__V1__CallRequest *carrier) {
 
 static void on_request(void *owner, const void *request) {
     struct call_stream *s = owner;
-    if (rpc_server_is_closing(s->call))
+    if (rpc_was_cut_by_platform(s->call))
         finish(s, &front_shutting_down);
     else if (request && s->request)
         finish(s, &(dsec_error){-EINVAL, "a call takes only one request"});
@@ -171,7 +171,7 @@ static void on_sent(void *owner) {
 
 static void on_cancel(void *owner) {
     struct call_stream *s = owner;
-    finish(s, rpc_server_is_closing(s->call) ? &front_shutting_down : &front_cancelled);
+    finish(s, rpc_was_cut_by_platform(s->call) ? &front_shutting_down : &front_cancelled);
 }
 
 static void serve(struct rpc_call *call, const Dsec__V1__CallRequest *request, struct calls *calls, bool is_from_peer) {

@@ -49,7 +49,7 @@ static void commit(struct projects_job *job) {
 
 /* A daemon that is stopping has let go of its members and links, and tells the call only later. */
 static int check_is_wanted(const struct removal *removal, dsec_error *err) {
-    if (rpc_server_is_closing(removal->job.call)) return error_set(err, -EHOSTUNREACH, "the daemon is stopping");
+    if (rpc_was_cut_by_platform(removal->job.call)) return error_set(err, -EHOSTUNREACH, "the daemon is stopping");
     return removal->job.step.is_cancelled ? error_set(err, -ECANCELED, "the call was cancelled") : 0;
 }
 

@@ -29,7 +29,7 @@ static void destroy(struct relay *relay, bool is_lost) {
 
 /* A daemon that is shutting down cancels every call, and no command should die of that. */
 void relay_fail(struct relay *relay, const dsec_error *failure) {
-    channel_close(&relay->channel, relay->cancels_exec && !rpc_server_is_closing(relay->call));
+    channel_close(&relay->channel, relay->cancels_exec && !rpc_was_cut_by_platform(relay->call));
     if (!relay->channel.id || relay->channel.is_unsent) entry_refuse(relay->entry, failure);
     rpc_finish(relay->call, failure);
     destroy(relay, false);

@@ -222,7 +222,7 @@ static void on_client_request(void *owner, const void *encoded) {
         if (c->stream.credit > 0) rpc_read(c->client);
     } else {
         /* gRPC ends the requests of a call that this daemon cuts, and that is not the client's word. */
-        c->owes_half_close = !rpc_server_is_closing(c->client);
+        c->owes_half_close = !rpc_was_cut_by_platform(c->client);
     }
     stream_wake(&c->stream);
 }
@@ -237,7 +237,7 @@ static void on_client_took(void *owner) {
 
 static void on_client_gone(void *owner) {
     struct peer_call *c = owner;
-    write_cancel(c, !rpc_server_is_closing(c->client));
+    write_cancel(c, !rpc_was_cut_by_platform(c->client));
     end(c, &(dsec_error){-ECANCELED, "the call was cancelled"});
 }
 

@@ -108,4 +108,4 @@ void rpc_reply(struct rpc_call *call, const void *response);
 void rpc_fail(struct rpc_call *call, int code, const char *format, ...) __attribute__((format(printf, 3, 4)));
 /* Whether a cancellation came from the platform rather than from the client: from rpc_server_close, or because the node
  * that passed the call on is closing or cannot be reached. */
-bool rpc_server_is_closing(const struct rpc_call *call);
+bool rpc_was_cut_by_platform(const struct rpc_call *call);

@@ -200,7 +200,7 @@ void rpc_fail(struct rpc_call *call, int code, const char *format, ...) {
     rpc_finish(call, &failure);
 }
 
-bool rpc_server_is_closing(const struct rpc_call *call) {
+bool rpc_was_cut_by_platform(const struct rpc_call *call) {
     return call->cut_by_platform || rpc_server_closing(call->server);
 }
 

@@ -76,7 +76,7 @@ static void on_sent(void *owner) {
 static void on_cancel(void *owner) {
     struct held *h = owner;
     h->cancels++;
-    h->was_closing = rpc_server_is_closing(h->call);
+    h->was_closing = rpc_was_cut_by_platform(h->call);
     if (h->finishes_on_cancel) held_finish(h, NULL);
 }
 

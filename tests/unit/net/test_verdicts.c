@@ -7,7 +7,7 @@
 #include "net/netd_contact.h"
 #include "net/router_client.h"
 #include "net/wire.h"
-#include "unit/fabric/rig.h"
+#include "unit/net/rig.h"
 
 #include <linux/if_ether.h>
 #include <linux/netfilter/nfnetlink.h>

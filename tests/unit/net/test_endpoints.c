@@ -2,7 +2,7 @@
 #include "base/memory.h"
 #include "net/layout.h"
 #include "net/router_client.h"
-#include "unit/fabric/rig.h"
+#include "unit/net/rig.h"
 
 #include <net/if.h>
 #include <poll.h>

@@ -1,4 +1,4 @@
-#include "unit/fabric/rig.h"
+#include "unit/net/rig.h"
 
 #include "base/fd.h"
 #include "net/kernel/netlink.h"
