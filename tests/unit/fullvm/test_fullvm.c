@@ -133,7 +133,7 @@ static void a_description_comes_back_unless_it_was_tampered_with(void **state) {
     assert_works(snapshot_decode(&read, text, strlen(text), &err));
     AUTO_FREE char *again = snapshot_encode(&read);
     assert_string_equal(again, "{\"version\":1,\"depth\":16,\"firmware\":\"uefi\",\"accelerator\":\"kvm\","
-                               "\"memory_bytes\":6442450944,\"cpus\":3,\"mac\":[2,1,2,3,4,255],\"tap\":true}");
+                               "\"memory_bytes\":6442450944,\"cpus\":3,\"mac\":[2,1,2,3,4,255]}");
     static const char *const changes[][3] = {{"n\":1", "n\":2", "later version"},
                                              {"n\":1", "n\":0", "version"},
                                              {":16", ":17", "depth"},
