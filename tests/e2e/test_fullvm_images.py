@@ -113,7 +113,7 @@ def test_a_forged_snapshot_is_refused_and_never_booted(fullvms, tiny):
     shape = {"firmware": "bios", "accelerator": "kvm" if is_kvm else "none", "memory_bytes": 128 * MIB, "cpus": 1}
 
     def described(**changes):
-        fields = {"version": 1, "depth": 1, "mac": [2, 0, 0, 0, 0, 1], "tap": True, **shape, **changes}
+        fields = {"version": 1, "depth": 1, "mac": [2, 0, 0, 0, 0, 1], **shape, **changes}
         return json.dumps(fields).encode()
 
     parts = {
