@@ -131,8 +131,8 @@ static Dsec__V1__EndingCount *find_ending(const Dsec__V1__Activity *m, unsigned 
     return NULL;
 }
 
-uint64_t activity_endings(const Dsec__V1__Activity *m, unsigned cause, unsigned blame) {
-    const Dsec__V1__EndingCount *found = find_ending(m, cause, blame);
+uint64_t activity_endings(const Dsec__V1__Activity *activity, unsigned cause, unsigned blame) {
+    const Dsec__V1__EndingCount *found = find_ending(activity, cause, blame);
     return found ? found->count : 0;
 }
 
@@ -191,13 +191,13 @@ static Dsec__V1__ResultCount *find_result(Dsec__V1__ResultCount *const *counts, 
     return NULL;
 }
 
-uint64_t activity_execs(const Dsec__V1__Activity *m, unsigned cause, unsigned blame) {
-    const Dsec__V1__ResultCount *found = find_result(m->execs, m->n_execs, cause, blame);
+uint64_t activity_execs(const Dsec__V1__Activity *activity, unsigned cause, unsigned blame) {
+    const Dsec__V1__ResultCount *found = find_result(activity->execs, activity->n_execs, cause, blame);
     return found ? found->count : 0;
 }
 
-uint64_t activity_steps(const Dsec__V1__Activity *m, unsigned cause, unsigned blame) {
-    const Dsec__V1__ResultCount *found = find_result(m->steps, m->n_steps, cause, blame);
+uint64_t activity_steps(const Dsec__V1__Activity *activity, unsigned cause, unsigned blame) {
+    const Dsec__V1__ResultCount *found = find_result(activity->steps, activity->n_steps, cause, blame);
     return found ? found->count : 0;
 }
 
