@@ -69,6 +69,8 @@ struct governor {
     struct governed *reaped;
     uint64_t cpu_ns, paced_cpu_ns, paced_wait_ns, paced_ms; /* of all sandboxes */
     int64_t unexplained_cpu_ns, unexplained_bytes;
+    int64_t dropped_bytes;               /* page cache that the node has lost, and no ward is known to have */
+    size_t recount_cursor, recounts_due; /* of wards, in search of it */
     uint64_t surveyed_bytes, swept_ms, sweep_cost_us;
     size_t watched_count;
     struct governor_report logged;

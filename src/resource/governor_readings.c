@@ -15,7 +15,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-enum { PACE_MS = 1000, CONTENDED_PERCENT = 10, ANCESTORS_MAX = 32 };
+enum { PACE_MS = 1000, CONTENDED_PERCENT = 10, ANCESTORS_MAX = 32, RECOUNTS_PER_PACE = 32 };
 /* A sweep takes at most this part of the time; or the second, when memory is going somewhere unknown. */
 enum { SWEEP_DIVISOR = 50, URGENT_SWEEP_DIVISOR = 4 };
 #define UNEXPLAINED_CPU_NS (20 * (int64_t)NS_PER_MS)
@@ -140,6 +140,7 @@ void read_node(struct governor *g) {
     node->refaulted_bytes = work.refaulted_bytes;
     node->is_guessed = work.is_guessed;
     g->unexplained_bytes += (int64_t)work.fixed_bytes - (int64_t)g->now.memory_bytes;
+    g->dropped_bytes += (int64_t)g->now.cache_bytes - (int64_t)work.cache_bytes;
     g->now.memory_bytes = work.fixed_bytes;
     g->now.cache_bytes = work.cache_bytes;
     uint64_t cpu_ns = MAX(governor_read_cpu_ns(g->root, WORK_CGROUP), g->cpu_ns);
@@ -175,6 +176,7 @@ static void read_ward_memory(struct governor *g, struct governed *one) {
         memory.swapped_bytes = text_statistic(
             read_text(&buffer, g->root->fds[HIERARCHY_UNIFIED], one->cgroup.text, "memory.swap.current"), "");
     g->unexplained_bytes -= (int64_t)memory.fixed_bytes - (int64_t)w->fixed_bytes;
+    g->dropped_bytes -= (int64_t)w->cache_bytes - (int64_t)memory.cache_bytes;
     one->is_guessed = memory.is_guessed;
     w->fixed_bytes = memory.fixed_bytes;
     w->cache_bytes = memory.cache_bytes;
@@ -223,6 +225,24 @@ static void sweep(struct governor *g) {
     g->sweep_cost_us = (clock_monotonic_ns() - began_ns) / NS_PER_US;
 }
 
+/* The kernel takes cache from wards that do not run, which no sweep would read. Nothing urgent rests on those figures,
+ * so they are read a few at a time. */
+static void recount_caches(struct governor *g, uint64_t grain) {
+    if (g->dropped_bytes > (int64_t)grain) {
+        g->recounts_due = g->wards.count;
+        g->dropped_bytes = 0;
+    }
+    g->recounts_due = MIN(g->recounts_due, g->wards.count);
+    for (int count = 0; g->recounts_due > 0 && count < RECOUNTS_PER_PACE; g->recounts_due--) {
+        struct governed *one = governed_of(g->wards.items[g->recount_cursor++ % g->wards.count]);
+        if (one->ward.cache_bytes < MIB || !*one->cgroup.text) continue;
+        read_ward_memory(g, one);
+        one->is_read = true;
+        count++;
+    }
+    g->dropped_bytes = MAX(g->dropped_bytes, 0);
+}
+
 bool read_wards(struct governor *g) {
     const struct node_reading *node = &g->now.node;
     uint64_t grain = rationing_grain_bytes(node), used = g->now.memory_bytes;
@@ -246,6 +266,7 @@ bool read_wards(struct governor *g) {
         g->watched_count += one->is_watched;
     }
     if (!reads) return false;
+    if (is_paced) recount_caches(g, grain);
     g->unexplained_cpu_ns = MAX(g->unexplained_cpu_ns, 0);
     g->unexplained_bytes = MAX(g->unexplained_bytes, 0);
     bool is_urgent = is_tight && g->unexplained_bytes > 4 * (int64_t)grain;

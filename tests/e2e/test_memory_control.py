@@ -1,5 +1,6 @@
 """A node that runs short of memory. Each daemon has a small budget, which the kernel enforces."""
 
+import os
 import signal
 import time
 
@@ -131,13 +132,27 @@ def test_a_cluster_places_around_a_node_that_is_pressed(new_cluster):
 
 @pytest.mark.in_guest
 def test_an_idle_sandbox_s_cache_is_taken_before_the_budget_is_reached(new_daemon):
+    """It is not cache that makes the node short, since some machines drop cache by themselves."""
     daemon = new_daemon("--memory-budget", "256M")
+    sandbox, holder = daemon.client.create(), daemon.client.create()
+    sandbox.out("head -c 24M /dev/zero > /file; sync /file")
+    running = hold(holder, 205)
+    eventually(lambda: "from idle sandboxes" in daemon.log(), "the node to take some", 40)
+    await_usage(sandbox, lambda found: found.cache_bytes < 22 * MIB, 40)
+    assert daemon.node().usage.reclaimed_bytes > 0
+    assert let_go(running).ending == exited(0) and sandbox.out("wc -c < /file") == str(24 * MIB)
+
+
+def test_usage_shows_when_the_kernel_has_taken_an_idle_sandbox_s_cache(new_daemon):
+    daemon = new_daemon()
     sandbox = daemon.client.create()
-    sandbox.out("head -c 220M /dev/zero > /file; sync /file")
-    await_usage(sandbox, lambda found: found.cache_bytes > 200 * MIB)
-    await_usage(sandbox, lambda found: found.cache_bytes < 200 * MIB, 40)
-    assert daemon.node().usage.reclaimed_bytes > 0 and "from idle sandboxes" in daemon.log()
-    assert sandbox.out("wc -c < /file") == str(220 * MIB)
+    sandbox.out("head -c 200M /dev/zero > /file; sync /file")
+    await_usage(sandbox, lambda found: found.cache_bytes > 40 * MIB)
+    time.sleep(7)  # until the node no longer watches it
+    (path,) = daemon.state.glob("sandboxes/*/upper/file")
+    with path.open() as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    await_usage(sandbox, lambda found: found.cache_bytes < 20 * MIB)
 
 
 def test_a_layer_that_others_keep_hot_and_locked_leaves_its_first_reader_its_whole_limit(new_daemon, rng):
