@@ -278,7 +278,7 @@ def test_a_read_outlasts_the_death_of_any_two(store, new_node, victims):
         node.start()
     assert sandbox.attach(exec_id).finish().ok() == checksum("b")
     assert_reads(sandbox, "c")
-    assert sorted(helper.name for helper in node.helpers()) == ["dsec-keeper", "dsec-pager"]
+    eventually(lambda: sorted(each.name for each in node.helpers()) == ["dsec-keeper", "dsec-pager"], "both helpers")
 
 
 def test_the_death_of_all_three_is_a_platform_fault(store, new_node):
