@@ -13,6 +13,9 @@ from harness.oci import image_archive
 from harness.sandbox import awaiting
 from harness.settings import scaled_ms
 
+# Python handles a signal that comes just before a sleep only when that sleep is over, so each is short.
+AWAIT_A_SIGNAL = "[time.sleep(0.02) for _ in range(30_000)]"
+
 # What keeps a shell busy: a child, a loop of builtins, a loop of children, a pipeline, a function, and `wait`.
 BUSY = [
     "sleep 771",
@@ -188,7 +191,7 @@ def test_a_program_that_replaced_the_shell_gets_signals_and_gives_the_result(san
     program = (
         "import signal, sys, time\n"
         f"signal.signal({number}, lambda *_: (time.sleep(0.1), sys.exit(5)))\n"
-        "print('ready', flush=True); time.sleep(600)"
+        f"print('ready', flush=True); {AWAIT_A_SIGNAL}"
     )
     running = sandbox.start_shell(f"{before} exec python3 -c {shlex.quote(program)}", timeout_ms=scaled_ms(5))
     sandbox.signal(number, running.until(b"ready\n").id)
@@ -222,7 +225,9 @@ def test_sigkill_ends_what_a_finished_command_left_and_no_more(sandbox, then):
 
 
 def test_a_program_may_catch_the_interrupt(sandbox):
-    program = "import time\ntry: print('ready', flush=True); time.sleep(600)\nexcept KeyboardInterrupt: print('caught')"
+    program = (
+        f"import time\ntry: print('ready', flush=True); {AWAIT_A_SIGNAL}\nexcept KeyboardInterrupt: print('caught')"
+    )
     running = sandbox.start_shell(f"python3 -c {shlex.quote(program)}").until(b"ready\n")
     sandbox.signal(signal.SIGINT, running.id)
     assert running.finish().stdout == b"ready\ncaught\n"

@@ -148,7 +148,8 @@ def test_a_reader_that_leaves_ends_it_like_a_pipe(start, sandbox):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_signals_are_passed_on(start, sandbox, number):
-    process = start("exec", sandbox.id, "bash", "-c", f"trap 'exit 7' {int(number)}; echo ready; sleep 600 & wait")
+    script = f"trap 'exit 7' {int(number)}; echo ready; while :; do sleep 0.02; done"
+    process = start("exec", sandbox.id, "bash", "-c", script)
     assert process.stdout.readline() == b"ready\n"
     process.send_signal(number)
     assert process.wait() == 7
