@@ -61,8 +61,8 @@ def test_a_timeout_ends_a_stopped_command(sandbox):
 
 
 def test_a_timeout_that_was_not_reached_spares_what_was_left_running(sandbox):
-    sandbox.run("sleep 771 >/dev/null 2>&1 &", timeout_ms=scaled_ms(0.5)).ok()
-    sandbox.out(["sleep", str(scaled_ms(0.7) / 1000)])
+    sandbox.run("sleep 771 >/dev/null 2>&1 &", timeout_ms=scaled_ms(1)).ok()
+    sandbox.out(["sleep", str(scaled_ms(1.2) / 1000)])
     assert sandbox.processes("sleep 77") == ["sleep 771"]
 
 

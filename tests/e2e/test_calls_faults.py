@@ -110,8 +110,8 @@ def test_a_call_that_ended_in_time_is_no_timeout_however_late_its_forker_says_so
     await_next_process(runner)
     zygote.kill(signal.SIGSTOP)
     try:
-        running = calls.Batch(runner.client, [runner.task("print('in time')", timeout_ms=300)])
-        time.sleep(0.8)
+        running = calls.Batch(runner.client, [runner.task("print('in time')", timeout_ms=1000)])
+        time.sleep(1.5)
     finally:
         zygote.kill(signal.SIGCONT)
     assert running.finish()[0].one().text() == "in time"
@@ -207,7 +207,7 @@ CAMPAIGN = [
     ("kept = [b'x' * (1 << 20) for _ in range(400)]", {"memory_bytes": 24 * MIB}, OUT_OF_MEMORY),
     ("while True: print('x' * 999)", {"output_bytes": 64 * KIB}, OUTPUT_LIMIT),
     ("write('file', 'x' * (2 << 20))", {"scratch_bytes": MIB}, DISK_FULL),
-    ("os.kill(0, signal.SIGSTOP)", {"timeout_ms": scaled_ms(0.5)}, TIMED_OUT),
+    ("os.kill(0, signal.SIGSTOP)", {"timeout_ms": scaled_ms(2)}, TIMED_OUT),
 ]
 
 

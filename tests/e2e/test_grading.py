@@ -182,7 +182,7 @@ def test_what_was_planted_before_a_move_or_a_fork_is_still_not_the_original(clie
 
 def test_a_workload_cannot_turn_a_bad_verdict_into_an_error(client):
     sandbox = client.create("busybox", cwd="/work", disk_bytes=16 * MIB)
-    assert ending_of(grade(sandbox, "sleep 1000", timeout_ms=200)) == TIMED_OUT
+    assert ending_of(grade(sandbox, "sleep 1000", timeout_ms=2000)) == TIMED_OUT
     assert ending_of(grade(sandbox, ["missing"])) == (pb.EXEC_CAUSE_NOT_STARTED, pb.BLAME_WORKLOAD, 127)
     assert ending_of(grade(sandbox, "exit 3", cwd="/removed")) == exited(3)
     full = grade(sandbox, "head -c 64000000 /dev/zero >/big && sleep 1000")

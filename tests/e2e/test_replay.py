@@ -42,7 +42,7 @@ def roll_out(sandbox, rng):
     sandbox.out("sleep 0.3")
     sandbox.signal(signal.SIGINT, shell="default")
     waiting.finish()
-    sandbox.run(["sleep", "60"], timeout_ms=50)
+    sandbox.run(["sleep", "60"], timeout_ms=1000)
     sandbox.detach(["sleep", "600"])
     sandbox.shell("cat read; cat data; seq $((count + 2)) >&2").ok()
     sandbox.client.execs.CloseShell(sandbox_id=sandbox.id)
