@@ -150,9 +150,14 @@ def test_usage_shows_when_the_kernel_has_taken_an_idle_sandbox_s_cache(new_daemo
     await_usage(sandbox, lambda found: found.cache_bytes > 40 * MIB)
     time.sleep(7)  # until the node no longer watches it
     (path,) = daemon.state.glob("sandboxes/*/upper/file")
-    with path.open() as file:
+
+    def is_dropped(found):
+        """The kernel passes over pages that are busy, so it is asked again."""
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    await_usage(sandbox, lambda found: found.cache_bytes < 20 * MIB)
+        return found.cache_bytes < 20 * MIB
+
+    with path.open() as file:
+        await_usage(sandbox, is_dropped)
 
 
 def test_a_layer_that_others_keep_hot_and_locked_leaves_its_first_reader_its_whole_limit(new_daemon, rng):
