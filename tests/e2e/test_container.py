@@ -1,6 +1,7 @@
 """The walls of a container, tried from inside with calls that are harmless if they succeed."""
 
 import errno
+import functools
 import json
 import os
 import platform
@@ -11,6 +12,7 @@ import pytest
 from harness import host
 from harness.api import pb
 from harness.settings import MIB, eventually, scaled_ms
+from harness.usage import starved
 
 ID_BASE = 1 << 30
 DOCKER_CAPABILITIES = 0xA80425FB
@@ -227,10 +229,11 @@ def test_a_timeout_blames_the_platform_only_if_the_node_starved_the_command(clie
     sandbox = client.create("busybox")
     for neighbour in neighbours:
         neighbour.detach(["sh", "-c", SPIN], timeout_ms=60_000)
-    outcome = sandbox.run(command, timeout_ms=2000)
-    starved = command[0] == "sh"
+    spins = command[0] == "sh"
+    run = functools.partial(sandbox.run, command, timeout_ms=2000)
+    outcome = starved(run) if spins else run()
     assert (outcome.cause, outcome.blame) == (
         pb.EXEC_CAUSE_TIMEOUT,
-        pb.BLAME_PLATFORM if starved else pb.BLAME_WORKLOAD,
+        pb.BLAME_PLATFORM if spins else pb.BLAME_WORKLOAD,
     )
-    assert (outcome.stalled_ns > outcome.wall_ns / 2) == starved
+    assert (outcome.stalled_ns > outcome.wall_ns / 2) == spins

@@ -13,7 +13,7 @@ from harness.api import pb
 from harness.client import refused
 from harness.endings import TIMED_OUT
 from harness.settings import MIB, eventually, scaled
-from harness.usage import SPINNER, await_usage, filler, usage
+from harness.usage import SPINNER, await_usage, filler, starved, usage
 
 CPUS = len(os.sched_getaffinity(0))
 
@@ -41,7 +41,10 @@ def test_best_effort_gives_way_and_its_timeout_blames_the_platform_under_400_per
     victim = client.create("busybox")
     assert victim.run(SPINNER, timeout_ms=1000).ending == TIMED_OUT
     crowd = spin(client, 4 * CPUS)
-    for outcome in (victim.run(SPINNER, timeout_ms=2000), victim.shell(shlex.join(SPINNER), timeout_ms=2000)):
+    for outcome in (
+        starved(lambda: victim.run(SPINNER, timeout_ms=2000)),
+        starved(lambda: victim.shell(shlex.join(SPINNER), timeout_ms=2000)),
+    ):
         assert outcome.ending == (pb.EXEC_CAUSE_TIMEOUT, pb.BLAME_PLATFORM, 124) and outcome.stalled_ns > 10**9
     (urgent,) = spin(client, 1, qos=pb.QOS_LATENCY)
     time.sleep(1)

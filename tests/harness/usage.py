@@ -11,6 +11,12 @@ def filler(mebibytes, then=""):
     return ["python3", "-c", code]
 
 
+def starved(spin):
+    """The first outcome of `spin()` that had under 40% of a processor. However crowded the node, the kernel
+    sometimes leaves a process one to itself for a second or two."""
+    return eventually(lambda: (got := spin()).cpu_ns < 0.4 * got.wall_ns and got, "a run that was starved")
+
+
 def usage(sandbox):
     return sandbox.client.sandboxes.Inspect(id=sandbox.id, with_usage=True).usage
 
