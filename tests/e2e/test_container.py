@@ -12,7 +12,7 @@ import pytest
 from harness import host
 from harness.api import pb
 from harness.settings import MIB, eventually, scaled_ms
-from harness.usage import starved
+from harness.usage import SPINNER, starved
 
 ID_BASE = 1 << 30
 DOCKER_CAPABILITIES = 0xA80425FB
@@ -201,7 +201,6 @@ def test_idle_sandboxes_hold_two_descriptors_each_and_never_wake(daemon, client)
     eventually(quiet_for_a_while, "the agents to stay asleep", 8)
 
 
-SPIN = "while :; do :; done"
 SPIN_ON_EACH_CPU_IN_TURN = """
 import os, time
 while True:
@@ -216,20 +215,20 @@ def test_a_starved_command_that_moves_between_processors_is_seen_to_be_starved(c
     cpus = sorted(os.sched_getaffinity(0))[:2]
     sandbox = client.create()
     for cpu in cpus * 5:
-        client.create().detach(["taskset", "-c", str(cpu), "sh", "-c", SPIN], timeout_ms=scaled_ms(60))
+        client.create().detach(["taskset", "-c", str(cpu), *SPINNER], timeout_ms=scaled_ms(60))
     program = SPIN_ON_EACH_CPU_IN_TURN.replace("CPUS", str(cpus))
     outcome = sandbox.run(["python3", "-c", program], timeout_ms=4000)
     assert (outcome.cause, outcome.blame) == (pb.EXEC_CAUSE_TIMEOUT, pb.BLAME_PLATFORM), outcome.describe()
 
 
-@pytest.mark.parametrize("command", [["sleep", "600"], ["sh", "-c", SPIN]])
+@pytest.mark.parametrize("command", [["sleep", "600"], SPINNER])
 @pytest.mark.alone
 def test_a_timeout_blames_the_platform_only_if_the_node_starved_the_command(client, command):
     neighbours = client.create_many(6 * len(os.sched_getaffinity(0)), "busybox")
     sandbox = client.create("busybox")
     for neighbour in neighbours:
-        neighbour.detach(["sh", "-c", SPIN], timeout_ms=60_000)
-    spins = command[0] == "sh"
+        neighbour.detach(SPINNER, timeout_ms=60_000)
+    spins = command is SPINNER
     run = functools.partial(sandbox.run, command, timeout_ms=2000)
     outcome = starved(run) if spins else run()
     assert (outcome.cause, outcome.blame) == (
